@@ -1,0 +1,45 @@
+//! The AWS SDK, set up so that no call can hang.
+
+use std::error::Error;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+
+/// The SDK has no limit of its own on a call. A long poll adds its wait to this.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// SQS and SNS take at most this many entries in a batch.
+pub const BATCH_ENTRIES: usize = 10;
+
+/// Region, endpoint and credentials from the SDK's usual chain.
+pub async fn config() -> SdkConfig {
+    let timeouts = TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build();
+    aws_config::from_env().timeout_config(timeouts).load().await
+}
+
+/// The last part of a queue's URL or a topic's ARN. Unlike a URL, it may be logged.
+pub fn name_of(url_or_arn: &str) -> &str {
+    let trimmed = url_or_arn.trim_end_matches('/');
+    trimmed.rsplit(['/', ':']).next().unwrap_or(trimmed)
+}
+
+pub fn is_fifo(url_or_arn: &str) -> bool {
+    name_of(url_or_arn).ends_with(".fifo")
+}
+
+/// A failed call in one line. The SDK's own `Display` says only "service error".
+pub fn failure<E, R>(error: SdkError<E, R>) -> anyhow::Error
+where
+    E: Error + ProvideErrorMetadata + 'static,
+    R: std::fmt::Debug,
+{
+    if let Some(code) = error.code() {
+        return anyhow::anyhow!("{code}: {}", error.message().unwrap_or("no message"));
+    }
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    match causes.last() {
+        Some(root) => anyhow::anyhow!("{error}: {root}"),
+        None => anyhow::anyhow!("{error}"),
+    }
+}

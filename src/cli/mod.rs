@@ -1,0 +1,6 @@
+//! The command line: one file per command.
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}
