@@ -1,0 +1,5 @@
+//! Black-box tests: the real binary, a real Postgres and LocalStack. One module per behaviour.
+//!
+//! Run them with `make test`, or one with `scripts/with-services cargo test --test it NAME`.
+
+mod support;

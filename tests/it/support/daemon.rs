@@ -1,0 +1,166 @@
+//! A running `fanhook serve`: its log, its signals and the way to its API.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::listener::http_client;
+use super::{Api, Setup, ValueExt, eventually, until};
+
+/// Killed when dropped. If the test is failing, the end of its log is printed.
+pub struct Daemon {
+    /// `127.0.0.1:PORT`.
+    pub address: String,
+    /// What it was started with: `daemon.setup.start()` is a restart, or a second replica.
+    pub setup: Setup,
+    process: Child,
+    lines: Arc<Mutex<Vec<String>>>,
+    reader: JoinHandle<()>,
+    http: reqwest::Client,
+    _folder: TempDir,
+}
+
+impl Daemon {
+    pub(super) fn spawn(mut command: Command, setup: Setup) -> Self {
+        let folder = TempDir::new().expect("a working folder");
+        let (output, input) = std::io::pipe().expect("a pipe");
+        command.current_dir(&folder).stdout(input.try_clone().expect("a second handle")).stderr(input);
+        let process = command.spawn().expect("the binary starts");
+        let lines = Arc::new(Mutex::new(Vec::new()));
+        let log = lines.clone();
+        let reader = std::thread::spawn(move || {
+            BufReader::new(output).lines().map_while(Result::ok).for_each(|line| log.lock().push(line));
+        });
+        Self { address: String::new(), setup, process, lines, reader, http: http_client(), _folder: folder }
+    }
+
+    pub async fn wait_until_listening(&mut self) {
+        let line = eventually("the daemon to listen", async || {
+            assert!(self.is_running(), "the daemon exited at its start");
+            self.logged("listening").pop()
+        });
+        self.address = line.await.text("address").replace("0.0.0.0", "127.0.0.1");
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The API at `/`, with no credentials.
+    pub fn anonymous(&self) -> Api {
+        Api::new(self.http.clone(), self.url())
+    }
+
+    /// The API under `/api/v1/webhooks`, as this owner.
+    pub fn owner(&self, owner: &str) -> Api {
+        self.privileged().under("/api/v1/webhooks").with_header("x-user-id", owner)
+    }
+
+    /// The API under `/api/v1/admin`.
+    pub fn admin(&self) -> Api {
+        self.privileged().under("/api/v1/admin")
+    }
+
+    fn privileged(&self) -> Api {
+        match self.setup.get("ADMIN_TOKEN").or(self.setup.get("API_TOKEN")).and_then(|list| list.split(',').next()) {
+            Some(token) => self.anonymous().with_token(token),
+            None => self.anonymous(),
+        }
+    }
+
+    pub async fn metrics(&self) -> String {
+        self.anonymous().get("/metrics").await.text
+    }
+
+    /// The value of a series such as `webhook_messages_total{outcome="accepted"}`; 0 while it is absent.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let metrics = self.metrics().await;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.map_or(0.0, |value| value.parse().expect("a number"))
+    }
+
+    pub async fn wait_for_metric(&self, series: &str, value: impl Into<f64>) {
+        let value = value.into();
+        until(&format!("{series} to be {value}"), async || self.metric(series).await == value).await;
+    }
+
+    /// Everything it has written, to either stream.
+    pub fn log(&self) -> String {
+        self.lines.lock().join("\n")
+    }
+
+    /// The JSON log lines with this `message`.
+    pub fn logged(&self, message: &str) -> Vec<Value> {
+        let lines = self.lines.lock();
+        let parsed = lines.iter().filter(|line| line.contains(message)).flat_map(|line| line.parse::<Value>());
+        parsed.filter(|line| line["message"] == message).collect()
+    }
+
+    /// The first line that contains `text`.
+    pub async fn wait_for_log(&self, text: &str) -> String {
+        let find = async || self.lines.lock().iter().find(|line| line.contains(text)).cloned();
+        eventually(&format!("{text:?} in the log"), find).await
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).expect("the daemon is there to signal");
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.try_wait().expect("the daemon's state").is_none()
+    }
+
+    /// Waits until it has exited and its log is whole.
+    pub async fn exit(&mut self) -> ExitStatus {
+        until("the daemon to exit", async || !self.is_running() && self.reader.is_finished()).await;
+        self.process.wait().expect("the daemon's status")
+    }
+
+    /// SIGTERM, and a clean exit.
+    pub async fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        let status = self.exit().await;
+        assert!(status.success(), "the daemon stopped with {status}");
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.process.kill().expect("the daemon can be killed");
+        self.process.wait().expect("the daemon's status");
+    }
+
+    /// A clean stop, and a start with the same settings. The port changes, so ask for new clients.
+    pub async fn restart(&mut self) {
+        self.stop().await;
+        *self = self.setup.start().await;
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if self.setup.runs_private_postgres() && self.is_running() {
+            // Killed outright, it could leave its Postgres behind.
+            self.signal(Signal::TERM);
+            let deadline = Instant::now() + Duration::from_secs(30);
+            while self.is_running() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+        self.kill();
+        if std::thread::panicking() {
+            let lines = self.lines.lock();
+            eprintln!("--- log of daemon {} ---\n{}", self.pid(), lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}

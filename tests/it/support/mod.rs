@@ -1,0 +1,51 @@
+//! What the tests are written with. Each test gets its own database, queues, daemon and receiver:
+//!
+//! ```ignore
+//! let daemon = Setup::new().await.set("DELIVERY_MAX_ATTEMPTS", 2).start().await;
+//! let receiver = Receiver::replying(500).await;
+//! let alice = daemon.owner("alice");
+//! alice.subscribe(&receiver).await;
+//!
+//! alice.publish("file_uploaded", json!({})).await;
+//!
+//! assert_eq!(alice.wait_for_one("dead_letter").await["attempts"], 2);
+//! ```
+
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod aws;
+mod daemon;
+mod database;
+mod listener;
+mod proxy;
+mod receiver;
+mod request;
+mod setup;
+mod sqs_relay;
+mod wait;
+
+pub use std::time::Duration;
+
+pub use serde_json::{Value, json};
+
+pub use self::api::{Api, Response, Subscription, ValueExt};
+pub use self::aws::{Queue, Topic};
+pub use self::daemon::Daemon;
+pub use self::database::Database;
+pub use self::proxy::Proxy;
+pub use self::receiver::{Receiver, Reply};
+pub use self::request::Request;
+pub use self::setup::{Setup, fanhook};
+pub use self::sqs_relay::{SqsCall, SqsRelay, Verdict};
+pub use self::wait::{eventually, holds, until};
+
+/// A variable that `scripts/with-services` sets.
+pub fn service_variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is unset: run the tests under scripts/with-services"))
+}
+
+/// A name that no other test uses.
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}_{}", uuid::Uuid::new_v4().simple())
+}
