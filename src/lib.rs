@@ -4,7 +4,20 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[macro_use]
+mod named;
+
 mod aws;
 mod cli;
+mod delivery;
+mod dlq;
+mod event;
 
 pub use cli::run;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(8092);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,3 @@
+//! The dead-letter queue: its record, the relay that fills it and the reader that ops tooling uses.
+
+pub mod record;

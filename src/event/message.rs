@@ -1,0 +1,84 @@
+//! A message as a queue hands it over, and the SNS notification that may wrap it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::time;
+
+/// Rejected messages are stored in this form, so a change to it needs a migration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub body: Arc<str>,
+    pub attributes: BTreeMap<String, Attribute>,
+    /// The queue's name.
+    pub queue: String,
+    pub sqs_id: String,
+    pub sns_id: Option<String>,
+    /// The topic's name.
+    pub topic: Option<String>,
+    /// When SNS or SQS took it.
+    pub taken_at: Timestamp,
+    pub fifo_group: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Attribute {
+    Text(String),
+    Number(String),
+    /// Binary, or an array.
+    Other,
+}
+
+impl Attribute {
+    /// `data_type` is as SQS and SNS name it: `String`, `Number.int`, `String.Array` and so on.
+    pub fn new(data_type: &str, value: &str) -> Self {
+        match data_type.split('.').next() {
+            Some("String") if data_type != "String.Array" => Self::Text(value.to_owned()),
+            Some("Number") => Self::Number(value.to_owned()),
+            _ => Self::Other,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Notification {
+    #[serde(rename = "Type")]
+    kind: String,
+    message: String,
+    topic_arn: String,
+    message_id: Option<String>,
+    timestamp: Option<String>,
+    message_attributes: Option<BTreeMap<String, NotificationAttribute>>,
+}
+
+#[derive(Deserialize)]
+struct NotificationAttribute {
+    #[serde(rename = "Type")]
+    data_type: String,
+    #[serde(rename = "Value")]
+    value: String,
+}
+
+impl Message {
+    /// Takes the producer's message out of an SNS notification. Any other message is returned as it is.
+    /// The rest of the notification is dropped: its `UnsubscribeURL` must go no further.
+    pub fn unwrap_sns(mut self) -> Self {
+        let notification = match serde_json::from_str::<Notification>(&self.body) {
+            Ok(notification) if notification.kind == "Notification" => notification,
+            _ => return self,
+        };
+        let attributes = notification.message_attributes.into_iter().flatten();
+        self.attributes.extend(attributes.map(|(name, it)| (name, Attribute::new(&it.data_type, &it.value))));
+        Self {
+            body: notification.message.into(),
+            sns_id: notification.message_id,
+            topic: notification.topic_arn.rsplit(':').next().map(str::to_owned),
+            taken_at: notification.timestamp.as_deref().and_then(time::parse).unwrap_or(self.taken_at),
+            ..self
+        }
+    }
+}

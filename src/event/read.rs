@@ -1,0 +1,222 @@
+//! The four shapes of a producer's message, and how each gives up its events.
+
+use std::cell::LazyCell;
+
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::fields::{Found, Unusable};
+use super::json::{self, Object};
+use super::{Event, Field, Fields, Message, Reason, Rejection, check_bounds, time};
+
+const OWNER_NAMES: [&str; 7] = ["ownerId", "owner_id", "ownerid", "userId", "user_id", "authorId", "author_id"];
+const PLAIN_TYPE_NAMES: [&str; 3] = ["eventType", "event_type", "type"];
+const S3_POINTER_CLASS: &str = "software.amazon.payloadoffloading.PayloadS3Pointer";
+
+/// The events in a producer's message: one, or one for each record of an S3 notification.
+pub fn read(message: &Message, fields: &Fields) -> Result<Vec<Event>, Rejection> {
+    check_bounds(&message.body)?;
+    let root: &RawValue = serde_json::from_str(&message.body)
+        .map_err(|error| Rejection::new(Reason::NotJson, format!("the message is not JSON: {error}")))?;
+    let members = json::object(root).ok_or_else(|| not_an_object(root))?;
+    refuse_control_messages(&members)?;
+
+    match s3_records(&members) {
+        Some(records) => records
+            .into_iter()
+            .map(|(root, members)| Reading { shape: Shape::S3Record, root, members, message, fields }.event())
+            .collect(),
+        None => Ok(vec![Reading { shape: Shape::of(&members), root, members, message, fields }.event()?]),
+    }
+}
+
+fn not_an_object(root: &RawValue) -> Rejection {
+    let class = json::array(root).and_then(|items| json::string(items.first()?));
+    if class.as_deref() == Some(S3_POINTER_CLASS) {
+        return Rejection::new(Reason::S3Pointer, "the message points to a payload in S3, which fanhook does not fetch");
+    }
+    Rejection::new(Reason::NoType, "the message is not a JSON object, so it has no type")
+}
+
+fn refuse_control_messages(members: &Object) -> Result<(), Rejection> {
+    let has = |name: &str| members.contains_key(name);
+    if has("deadLetterId") && has("deliveryId") && has("subscriptionId") {
+        return Err(Rejection::new(Reason::DeadLetter, "the message is one of fanhook's own dead letters"));
+    }
+    let detail = match members.get("Type").filter(|_| has("TopicArn")).and_then(|raw| json::string(raw)).as_deref() {
+        Some("SubscriptionConfirmation") => "SNS sends nothing until somebody opens this message's SubscribeURL",
+        Some("UnsubscribeConfirmation") => "the queue was unsubscribed from its SNS topic",
+        _ => return Ok(()),
+    };
+    Err(Rejection::new(Reason::SnsControl, detail))
+}
+
+fn s3_records<'a>(members: &Object<'a>) -> Option<Vec<(&'a RawValue, Object<'a>)>> {
+    let records = json::array(members.get("Records")?).filter(|records| !records.is_empty())?;
+    let as_record = |raw| json::object(raw).filter(|it| it.contains_key("s3") && it.contains_key("eventName"));
+    records.into_iter().map(|raw| Some((raw, as_record(raw)?))).collect()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Plain,
+    CloudEvent,
+    EventBridge,
+    S3Record,
+}
+
+impl Shape {
+    fn of(members: &Object) -> Self {
+        if members.contains_key("specversion") {
+            Self::CloudEvent
+        } else if members.contains_key("detail-type") {
+            Self::EventBridge
+        } else {
+            Self::Plain
+        }
+    }
+
+    fn type_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Plain => &PLAIN_TYPE_NAMES,
+            Self::CloudEvent => &["type"],
+            Self::EventBridge => &["detail-type"],
+            Self::S3Record => &["eventName"],
+        }
+    }
+
+    fn id_names(self) -> &'static [&'static str] {
+        match self {
+            // A plain `id` often names an entity, and two events about one entity are not repeats.
+            Self::Plain => &["eventId", "event_id"],
+            Self::CloudEvent | Self::EventBridge => &["id"],
+            Self::S3Record => &[],
+        }
+    }
+
+    fn time_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Plain => &["occurredAt", "timestamp"],
+            Self::CloudEvent | Self::EventBridge => &["time"],
+            Self::S3Record => &["eventTime"],
+        }
+    }
+}
+
+/// One event being read out of `root`: the message, or one of its S3 records.
+struct Reading<'a> {
+    shape: Shape,
+    root: &'a RawValue,
+    members: Object<'a>,
+    message: &'a Message,
+    fields: &'a Fields,
+}
+
+impl<'a> Reading<'a> {
+    fn event(&self) -> Result<Event, Rejection> {
+        let no_type = || Rejection::new(Reason::NoType, "the message names no event type: see EVENT_TYPE_FIELDS");
+        let kind = self.kind().ok_or_else(no_type)?;
+        let times = self.candidates(&self.fields.time, self.shape.time_names());
+        let own_time = times.into_iter().find_map(|found| time::parse(&found.text()?));
+        let stated_source = first_name(self.member("source"));
+        let data = self.data();
+        let event = Event {
+            owner: self.owner(&data)?,
+            id: self.id(own_time.is_some()),
+            kind,
+            source_stated: stated_source.is_some(),
+            source: stated_source.or_else(|| self.message.topic.clone()).unwrap_or_else(|| self.message.queue.clone()),
+            occurred_at: own_time.unwrap_or(time::to_micros(self.message.taken_at)),
+            data,
+            fifo_group: self.message.fifo_group.clone(),
+            message: Some(self.message.body.clone()),
+        };
+        event.check_names()?;
+        Ok(event)
+    }
+
+    fn kind(&self) -> Option<String> {
+        let stated = first_name(self.candidates(&self.fields.kind, self.shape.type_names()));
+        match self.shape {
+            _ if !self.fields.kind.is_empty() => stated,
+            Shape::Plain => stated.or_else(|| first_name(PLAIN_TYPE_NAMES.iter().filter_map(|it| self.attribute(it)))),
+            Shape::S3Record => stated.map(|name| format!("s3:{name}")),
+            Shape::CloudEvent | Shape::EventBridge => stated,
+        }
+    }
+
+    fn id(&self, has_own_time: bool) -> String {
+        let digest = |text: &str| format!("evt_{}", hex::encode(&Sha256::digest(text)[..16]));
+        match (first_name(self.candidates(&self.fields.id, self.shape.id_names())), &self.message.sns_id) {
+            (Some(id), _) => id,
+            _ if self.shape == Shape::S3Record => digest(self.root.get()),
+            (None, Some(sns_id)) => sns_id.clone(),
+            // Without a time of its own, two equal messages may well be two events.
+            (None, None) if has_own_time => digest(&self.message.body),
+            (None, None) => self.message.sqs_id.clone(),
+        }
+    }
+
+    fn data(&self) -> String {
+        let (names, whole): (&[&str], _) = match self.shape {
+            Shape::Plain if self.members.contains_key("type") => (&["payload", "data"], true),
+            Shape::Plain => (&["payload"], true),
+            Shape::CloudEvent => (&["data", "data_base64"], false),
+            Shape::EventBridge => (&["detail"], false),
+            Shape::S3Record => (&[], true),
+        };
+        let found = self.candidates(&self.fields.data, names).into_iter().find_map(Found::json);
+        found.unwrap_or_else(|| if whole || !self.fields.data.is_empty() { self.root.get() } else { "null" }.to_owned())
+    }
+
+    /// An unusable value rejects the message: falling through to the next name could hand the event to someone else.
+    fn owner(&self, data: &str) -> Result<Option<String>, Rejection> {
+        let data = LazyCell::new(|| serde_json::from_str::<Object>(data).unwrap_or_default());
+        let names = OWNER_NAMES.iter().filter(|_| self.fields.owner.is_empty());
+        let by_name = names.filter(|name| **name != "ownerid" || self.shape == Shape::CloudEvent).flat_map(|name| {
+            let in_data = std::iter::once_with(|| data.get(*name).map(|raw| Found::Json(raw))).flatten();
+            self.attribute(name).into_iter().chain(self.member(name)).chain(in_data)
+        });
+        let mut candidates = self.candidates(&self.fields.owner, &[]).into_iter().chain(by_name);
+        match candidates.find_map(|found| found.name().transpose()) {
+            Some(Ok(owner)) => Ok(Some(owner)),
+            Some(Err(Unusable)) => {
+                Err(Rejection::new(Reason::InvalidField, "the owner is neither a string nor a whole number"))
+            }
+            None => Ok(self.fields.default_owner.clone()),
+        }
+    }
+
+    /// What is present of the operator's fields or, when none are set, of the shape's own members.
+    fn candidates(&self, configured: &[Field], names: &[&str]) -> Vec<Found<'a>> {
+        match configured {
+            [] => names.iter().filter_map(|name| self.member(name)).collect(),
+            _ => configured.iter().filter_map(|field| self.field(field)).collect(),
+        }
+    }
+
+    fn field(&self, field: &Field) -> Option<Found<'a>> {
+        let steps = match field {
+            Field::Attribute(name) => return self.attribute(name),
+            Field::Pointer(pointer) => pointer.0.as_slice(),
+        };
+        let steps = match steps {
+            // Each record is read as if it were the notification's only one.
+            [records, index, rest @ ..] if self.shape == Shape::S3Record && records == "Records" && index == "0" => rest,
+            _ => steps,
+        };
+        json::follow(self.root, steps).map(Found::Json)
+    }
+
+    fn member(&self, name: &str) -> Option<Found<'a>> {
+        self.members.get(name).map(|raw| Found::Json(raw))
+    }
+
+    fn attribute(&self, name: &str) -> Option<Found<'a>> {
+        self.message.attributes.get(name).map(Found::Attribute)
+    }
+}
+
+fn first_name<'a>(candidates: impl IntoIterator<Item = Found<'a>>) -> Option<String> {
+    candidates.into_iter().find_map(|found| found.name().ok().flatten())
+}
