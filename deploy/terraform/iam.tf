@@ -1,0 +1,85 @@
+locals {
+  consume = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"]
+
+  grants = {
+    daemon = [
+      { actions = local.consume, resource = local.events.arn },
+      { actions = ["sqs:SendMessage", "sqs:GetQueueAttributes"], resource = local.dlq.arn },
+      # For `fanhook doctor`, which runs with the daemon's settings and role.
+      { actions = ["sns:ListSubscriptionsByTopic"], resource = var.topic_arn },
+    ]
+    ops = [
+      { actions = local.consume, resource = local.dlq.arn },
+    ]
+  }
+
+  key_actions = {
+    daemon = ["kms:Decrypt", "kms:GenerateDataKey"]
+    ops    = ["kms:Decrypt"]
+  }
+}
+
+data "aws_iam_policy_document" "this" {
+  for_each = toset(["daemon", "ops"])
+
+  dynamic "statement" {
+    for_each = concat(
+      local.grants[each.key],
+      var.kms_key_arn == null ? [] : [{ actions = local.key_actions[each.key], resource = var.kms_key_arn }],
+    )
+
+    content {
+      actions   = statement.value.actions
+      resources = [statement.value.resource]
+    }
+  }
+}
+
+resource "aws_iam_policy" "this" {
+  for_each = toset(["daemon", "ops"])
+
+  name   = "${var.name}-${each.key}"
+  policy = data.aws_iam_policy_document.this[each.key].json
+  tags   = var.tags
+}
+
+data "aws_iam_policy_document" "irsa" {
+  count = var.irsa == null ? 0 : 1
+
+  statement {
+    actions = ["sts:AssumeRoleWithWebIdentity"]
+
+    principals {
+      type        = "Federated"
+      identifiers = [var.irsa.oidc_provider_arn]
+    }
+
+    dynamic "condition" {
+      for_each = {
+        aud = "sts.amazonaws.com"
+        sub = "system:serviceaccount:${var.irsa.namespace}:${var.irsa.service_account}"
+      }
+
+      content {
+        test     = "StringEquals"
+        variable = "${split(":oidc-provider/", var.irsa.oidc_provider_arn)[1]}:${condition.key}"
+        values   = [condition.value]
+      }
+    }
+  }
+}
+
+resource "aws_iam_role" "daemon" {
+  count = var.irsa == null ? 0 : 1
+
+  name               = "${var.name}-daemon"
+  assume_role_policy = data.aws_iam_policy_document.irsa[0].json
+  tags               = var.tags
+}
+
+resource "aws_iam_role_policy_attachment" "daemon" {
+  count = var.irsa == null ? 0 : 1
+
+  role       = aws_iam_role.daemon[0].name
+  policy_arn = aws_iam_policy.this["daemon"].arn
+}

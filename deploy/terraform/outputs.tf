@@ -1,0 +1,23 @@
+output "settings" {
+  description = "The daemon's settings for these queues, as the chart's `settings` takes them."
+  value = {
+    AWS_REGION               = local.events.region
+    WEBHOOK_EVENTS_QUEUE_URL = local.events.url
+    WEBHOOK_DLQ_URL          = local.dlq.url
+  }
+}
+
+output "daemon_policy_arn" {
+  description = "The policy for `fanhook serve` and `fanhook doctor`."
+  value       = aws_iam_policy.this["daemon"].arn
+}
+
+output "daemon_role_arn" {
+  description = "The role for the service account's eks.amazonaws.com/role-arn annotation. Null without `irsa`."
+  value       = one(aws_iam_role.daemon[*].arn)
+}
+
+output "ops_policy_arn" {
+  description = "The policy for whoever runs `fanhook dlq`."
+  value       = aws_iam_policy.this["ops"].arn
+}
