@@ -20,6 +20,7 @@ def environment(state: Path, address: str) -> dict[str, str]:
         "FILESYSTEM_ROOT": str(state),
         "SERVICES": "sns,sqs",
         "EAGER_SERVICE_LOADING": "1",
+        "STRICT_SERVICE_LOADING": "0",  # the Terraform check also needs IAM, STS and CloudWatch
         "GATEWAY_LISTEN": address,
         "LOCALSTACK_HOST": address,
         "SQS_ENDPOINT_STRATEGY": "off",
