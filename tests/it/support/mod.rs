@@ -17,6 +17,7 @@ mod api;
 mod aws;
 mod daemon;
 mod database;
+mod json;
 mod listener;
 mod proxy;
 mod receiver;
@@ -29,13 +30,14 @@ pub use std::time::Duration;
 
 pub use serde_json::{Value, json};
 
-pub use self::api::{Api, Response, Subscription, ValueExt};
+pub use self::api::{Api, Response, Subscription};
 pub use self::aws::{Queue, Topic};
 pub use self::daemon::Daemon;
 pub use self::database::Database;
+pub use self::json::{ValueExt, column};
 pub use self::proxy::Proxy;
 pub use self::receiver::{Receiver, Reply};
-pub use self::request::Request;
+pub use self::request::{Request, data_column};
 pub use self::setup::{Setup, fanhook};
 pub use self::sqs_relay::{SqsCall, SqsRelay, Verdict};
 pub use self::wait::{eventually, holds, until};

@@ -113,6 +113,11 @@ impl Receiver {
         self.shared.book.lock().script = Box::new(move |request| script(request).into());
     }
 
+    /// Answers each request with the `status` in its event's data.
+    pub fn obey_events(&self) {
+        self.script(|request| request.data()["status"].as_u64().map_or(200, |status| status as u16));
+    }
+
     /// Lets every [`Reply::hang`] finish, now and from now on.
     pub fn release(&self) {
         self.shared.released.send_replace(true);

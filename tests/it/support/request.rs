@@ -76,3 +76,8 @@ impl Request {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &[prefix.as_bytes(), &self.body].concat())
     }
 }
+
+/// One field of each request's data, as a JSON array to compare with a `json!` one.
+pub fn data_column(requests: &[Request], field: &str) -> Value {
+    requests.iter().map(|request| request.data()[field].take()).collect()
+}

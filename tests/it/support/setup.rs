@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
-use super::{Daemon, Database, Queue, service_variable};
+use super::{Api, Daemon, Database, Queue, Receiver, service_variable};
 
 /// The binary, with no environment but `PATH` and the way to LocalStack.
 pub fn fanhook() -> Command {
@@ -83,6 +83,13 @@ impl Setup {
         let mut daemon = self.spawn();
         daemon.wait_until_listening().await;
         daemon
+    }
+
+    /// How most stories open: a running daemon, the API as the owner `alice`, and a receiver that answers 200.
+    pub async fn stage(&self) -> (Daemon, Api, Receiver) {
+        let daemon = self.start().await;
+        let alice = daemon.owner("alice");
+        (daemon, alice, Receiver::start().await)
     }
 
     /// Expects the start to fail, and returns what the daemon said.
