@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help test lint
+.PHONY: help bench test lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -14,3 +14,7 @@ lint: ## Check formatting, lints, types, and that there is no web UI
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	scripts/lint
+
+bench: ## Measure the release binary against a real Postgres; ONLY=name,name picks scenarios
+	@scripts/setup compiler postgres
+	cargo bench --locked --bench load

@@ -1,0 +1,69 @@
+//! The scenarios, in the table's order. Each starts with an empty database.
+
+mod cost;
+mod footprint;
+mod history;
+mod latency;
+mod reads;
+mod trial;
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::Bench;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Scenario {
+    Sqs,
+    Http,
+    FanOut,
+    Spread,
+    SqsDelay,
+    SlowReceiver,
+    Latency,
+    Backlog,
+    Hanging,
+    Replay,
+    Memory,
+    Idle,
+    History,
+    OneOwner,
+    Https,
+    Replicas,
+    Ordered,
+    Filtered,
+}
+
+impl Scenario {
+    pub async fn run(self, bench: &Bench) -> Result<()> {
+        let name = &self.to_string();
+        match self {
+            Self::Sqs => cost::sqs(bench, name).await,
+            Self::Http => cost::http(bench, name).await,
+            Self::FanOut => cost::fan_out(bench, name).await,
+            Self::Spread => cost::spread(bench, name).await,
+            Self::SqsDelay => cost::sqs_delay(bench, name).await,
+            Self::SlowReceiver => cost::slow_receiver(bench, name).await,
+            Self::Latency => latency::alone(bench, name).await,
+            Self::Backlog => latency::beside_backlog(bench, name).await,
+            Self::Hanging => latency::beside_hanging(bench, name).await,
+            Self::Replay => latency::beside_replay(bench, name).await,
+            Self::Memory => footprint::memory(bench, name).await,
+            Self::Idle => footprint::idle(bench, name).await,
+            Self::History => history::many_owners(bench, name).await,
+            Self::OneOwner => history::one_owner(bench, name).await,
+            Self::Https => cost::https(bench, name).await,
+            Self::Replicas => cost::replicas(bench, name).await,
+            Self::Ordered => cost::ordered(bench, name).await,
+            Self::Filtered => cost::filtered(bench, name).await,
+        }
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

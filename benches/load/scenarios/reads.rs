@@ -1,0 +1,103 @@
+//! Times every list, filter, summary and stats route against a history.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::Bench;
+use crate::client::{Caller, Client};
+use crate::daemon::Daemon;
+use crate::meter::Meter;
+use crate::report::Row;
+use crate::workload::Workload;
+
+const CALLS: usize = 3;
+
+/// One row for an owner's routes and one for the admin's, each judged by its slowest.
+pub async fn report(bench: &Bench, daemon: &Daemon, workload: Workload, whose: &str, limit_ms: f64) -> Result<()> {
+    let owner = workload.owner(0);
+    let mut client = daemon.client().await?;
+    let shared = routes(&mut client, &owner, workload).await?;
+    let by_owner = ["subscriptions", "deliveries", "dead-letters", "dead-letters/summary", "stats", "events"];
+    let admin_only = by_owner.map(|route| format!("{route}?ownerId={owner}")).into_iter();
+    let callers = [
+        ("Owner", Caller::Owner(&owner), vec!["event-types".to_owned()]),
+        ("Admin", Caller::Admin, admin_only.chain(["status".into(), "rejected".into()]).collect()),
+    ];
+    for (who, caller, own) in callers {
+        // Metered only for the profile that it prints.
+        let meter = Meter::start(&bench.postgres, &[]).await?;
+        let mut timings = Vec::new();
+        for route in shared.iter().chain(&own) {
+            timings.push((median_ms(&mut client, caller, route).await?, route));
+        }
+        meter.stop(&[]).await?;
+
+        timings.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let over = timings.iter().filter(|(ms, _)| *ms > limit_ms).count();
+        for (ms, route) in timings.iter().take(over.max(3)) {
+            println!("  {ms:7.1} ms  {route}");
+        }
+        let ((slowest, route), median) = (timings[0], timings[timings.len() / 2].0);
+        let route = route.split('=').next().unwrap_or(route);
+        let measured =
+            format!("slowest {slowest:.0} ms ({route}), median {median:.0} ms; {over} of {} over", timings.len());
+        let row = Row::new(format!("{who} routes at 1,000,000 deliveries {whose}"), measured);
+        bench.report.add(row.at_most(slowest, limit_ms, " ms"));
+    }
+    Ok(())
+}
+
+async fn median_ms(client: &mut Client, caller: Caller<'_>, route: &str) -> Result<f64> {
+    let mut millis = [0.0; CALLS];
+    for took in &mut millis {
+        let started = Instant::now();
+        client.get(caller, route).await?;
+        *took = started.elapsed().as_secs_f64() * 1e3;
+    }
+    millis.sort_by(f64::total_cmp);
+    Ok(millis[CALLS / 2])
+}
+
+/// Each filter with a value that is in the history and one that is not, since a vain search cannot stop early.
+async fn routes(client: &mut Client, owner: &str, workload: Workload) -> Result<Vec<String>> {
+    let page = client.get(Caller::Owner(owner), "deliveries?status=dead_letter&limit=1").await?;
+    let text = |pointer: &str| page.pointer(pointer).and_then(Value::as_str).with_context(|| format!("no {pointer}"));
+    let (id, created) = (text("/deliveries/0/id")?, text("/deliveries/0/createdAt")?);
+    let (unknown, long_ago, far_ahead) = (uuid::Uuid::new_v4(), "2020-01-01T00:00:00Z", "2100-01-01T00:00:00Z");
+    let event_filters = [
+        format!("eventId={}", text("/deliveries/0/eventId")?),
+        format!("eventId={unknown}"),
+        format!("eventType={}", workload.event_type(0)),
+        "eventType=never.sent".into(),
+        format!("since={long_ago}"),
+        format!("since={far_ahead}"),
+        format!("until={created}"),
+        format!("until={long_ago}"),
+    ];
+    let delivery_filters = [
+        format!("subscriptionId={}", text("/deliveries/0/subscriptionId")?),
+        format!("subscriptionId={unknown}"),
+        format!("ids={id},{unknown}"),
+        "reason=refused".into(),
+        "reason=expired".into(),
+        "statusCode=400".into(),
+        "statusCode=503".into(),
+        format!("deadSince={long_ago}"),
+        format!("deadSince={far_ahead}"),
+    ];
+    let statuses = ["pending", "retrying", "delivered", "dead_letter", "suppressed", "cancelled"];
+    let pages = ["limit=200".into(), "offset=5000".into(), format!("cursor={}", text("/nextCursor")?)];
+
+    let mut routes: Vec<String> = ["subscriptions", "stats", "events"].map(String::from).into();
+    routes.extend([format!("deliveries/{id}"), format!("deliveries/{id}/attempts")]);
+    routes.extend(event_filters.iter().map(|filter| format!("events?{filter}")));
+    routes.extend(statuses.map(|status| format!("deliveries?status={status}")));
+    routes.extend(pages.map(|page| format!("deliveries?{page}")));
+    for list in ["deliveries", "dead-letters", "dead-letters/summary"] {
+        routes.push(list.into());
+        routes.extend(event_filters.iter().chain(&delivery_filters).map(|filter| format!("{list}?{filter}")));
+    }
+    Ok(routes)
+}

@@ -1,0 +1,123 @@
+//! The common measurement: warm up, then meter a number of events from intake to their recorded attempts.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::Bench;
+use crate::client::Caller;
+use crate::daemon::Daemon;
+use crate::meter::{Meter, Usage};
+use crate::queue::Queue;
+use crate::receiver::Manner;
+use crate::report::Row;
+use crate::server::Tls;
+use crate::traffic::{Intake, Traffic};
+use crate::workload::Workload;
+
+#[derive(Clone, Copy)]
+pub struct Trial {
+    pub workload: Workload,
+    pub events: u64,
+    /// `None` is SQS.
+    pub posts: Option<Intake<'static>>,
+    pub sqs_delay: Duration,
+    pub manner: Manner,
+    pub https: bool,
+    pub replicas: usize,
+}
+
+impl Trial {
+    /// Fan-out 1 to 100 owners, by SQS. The others are stated as departures from this.
+    pub const PLAIN: Self = Self {
+        workload: Workload::owners(100),
+        events: 40_000,
+        posts: None,
+        sqs_delay: Duration::ZERO,
+        manner: Manner::Prompt,
+        https: false,
+        replicas: 1,
+    };
+
+    pub async fn run(self, bench: &Bench, name: &str) -> Result<Outcome> {
+        let queue = Queue::start(self.workload, self.sqs_delay)?;
+        let intake = self.posts.unwrap_or(Intake::Sqs(&queue));
+        let tls = self.https.then(Tls::generate).transpose()?;
+        let mut settings = if self.posts.is_none() { queue.settings() } else { Vec::new() };
+        settings.extend(tls.iter().map(|tls| ("DELIVERY_CA_FILE", tls.certificate.path().display().to_string())));
+        let mut daemons = Vec::new();
+        for replica in 1..=self.replicas {
+            daemons.push(Daemon::start(bench, &format!("{name}-{replica}"), &settings).await?);
+        }
+        let first = &daemons[0];
+        let mut traffic = Traffic::subscribe(first.address, self.workload, self.manner, tls.as_ref()).await?;
+
+        let events = bench.scaled(self.events);
+        deliver(first, &mut traffic, intake, events.div_ceil(8)).await?;
+        let meter = Meter::start(&bench.postgres, &daemons).await?;
+        deliver(first, &mut traffic, intake, events).await?;
+        let cost = Cost::new(bench, meter.stop(&daemons).await?, events * self.workload.fan_out);
+
+        let (recorded, sent) = (first.stored(Caller::Admin, &["delivered"]).await?, traffic.deliveries());
+        ensure!(recorded == sent, "{sent} deliveries arrived, but {recorded} are recorded as delivered");
+        Ok(Outcome { cost, daemons, queue })
+    }
+}
+
+/// Publishes, and returns when every delivery has arrived and its attempt is recorded.
+pub async fn deliver(daemon: &Daemon, traffic: &mut Traffic, intake: Intake<'_>, events: u64) -> Result<()> {
+    traffic.publish(daemon.address, intake, events).await?;
+    traffic.arrived().await?;
+    daemon.settled().await
+}
+
+/// The daemons run until this is dropped.
+pub struct Outcome {
+    pub cost: Cost,
+    pub daemons: Vec<Daemon>,
+    pub queue: Queue,
+}
+
+impl Outcome {
+    pub fn peak_mib(&self) -> Result<f64> {
+        self.daemons.iter().try_fold(0.0, |peak, daemon| Ok(daemon.peak_mib()?.max(peak)))
+    }
+
+    pub fn row(&self, scenario: &str) -> Result<Row> {
+        Ok(Row::new(scenario, self.cost.to_string()).peak(self.peak_mib()?))
+    }
+}
+
+/// Of one delivery.
+pub struct Cost {
+    pub inserts: f64,
+    pub per_second: f64,
+    pub wal_bytes: f64,
+    pub stored_bytes: f64,
+    daemon_micros: f64,
+    postgres_micros: f64,
+}
+
+impl Cost {
+    pub fn new(bench: &Bench, usage: Usage, deliveries: u64) -> Self {
+        let deliveries = deliveries as f64;
+        Self {
+            inserts: usage.cpu().div_duration_f64(bench.insert) / deliveries,
+            per_second: deliveries / usage.elapsed.as_secs_f64(),
+            wal_bytes: usage.wal_bytes as f64 / deliveries,
+            stored_bytes: usage.stored_bytes as f64 / deliveries,
+            daemon_micros: usage.daemon_cpu.as_micros() as f64 / deliveries,
+            postgres_micros: usage.postgres_cpu.as_micros() as f64 / deliveries,
+        }
+    }
+}
+
+impl std::fmt::Display for Cost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { inserts, daemon_micros, postgres_micros, per_second, .. } = self;
+        write!(
+            f,
+            "{inserts:.2} inserts (daemon {daemon_micros:.0} + Postgres {postgres_micros:.0} µs), {per_second:.0}/s"
+        )
+    }
+}
