@@ -1,11 +1,13 @@
 //! The AWS SDK, set up so that no call can hang.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::time::Duration;
 
 use aws_config::SdkConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::types::QueueAttributeName;
 
 /// The SDK has no limit of its own on a call. A long poll adds its wait to this.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,4 +44,13 @@ where
         Some(root) => anyhow::anyhow!("{error}: {root}"),
         None => anyhow::anyhow!("{error}"),
     }
+}
+
+/// A queue's settings and depth.
+pub async fn queue_attributes(
+    sqs: &aws_sdk_sqs::Client,
+    url: &str,
+) -> anyhow::Result<HashMap<QueueAttributeName, String>> {
+    let reply = sqs.get_queue_attributes().queue_url(url).attribute_names(QueueAttributeName::All).send().await;
+    Ok(reply.map_err(failure)?.attributes.unwrap_or_default())
 }

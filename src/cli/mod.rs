@@ -1,6 +1,130 @@
 //! The command line: one file per command.
 
+mod client;
+mod completions;
+mod deliveries;
+mod dlq;
+mod erase;
+mod events;
+mod filters;
+mod health;
+mod input;
+mod json;
+mod lookup;
+mod provision;
+mod publish;
+mod rejected;
+mod sink;
+mod status;
+mod stop;
+mod subscriptions;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+const EXAMPLE: &str = "\
+Example, each line in a terminal of its own:
+  fanhook serve --dev
+  fanhook sink
+  fanhook subscriptions create --owner alice --url http://127.0.0.1:8093/hook --event-types '*'
+  fanhook events send --owner alice --type file_uploaded --data '{\"name\":\"plan.pdf\"}'";
+
+/// Turns the events you publish to SNS into signed webhooks for your customers
+#[derive(Parser)]
+#[command(name = "fanhook", version, after_help = EXAMPLE, max_term_width = 120)]
+enum Command {
+    Publish(publish::Args),
+    Provision(provision::Args),
+    Subscriptions(subscriptions::Args),
+    Deliveries(deliveries::Args),
+    Dlq(dlq::Args),
+    Events(events::Args),
+    Rejected(rejected::Args),
+    Erase(erase::Args),
+    Status(status::Args),
+    Health(health::Args),
+    Sink(sink::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Publish(args) => publish::run(args).await,
+            Self::Provision(args) => provision::run(args).await,
+            Self::Subscriptions(args) => subscriptions::run(args).await,
+            Self::Deliveries(args) => deliveries::run(args).await,
+            Self::Dlq(args) => dlq::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Rejected(args) => rejected::run(args).await,
+            Self::Erase(args) => erase::run(args).await,
+            Self::Status(args) => status::run(args).await,
+            Self::Health(args) => health::run(args).await,
+            Self::Sink(args) => sink::run(args).await,
+            Self::Completions(args) => completions::run(args, Self::command()),
+        }
+    }
+}
+
 /// Runs the command that the process's arguments name.
-pub fn run() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+pub fn run() -> ExitCode {
+    let matches = with_environment_rules(Command::command()).get_matches();
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match block_on(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever closed the pipe, `head` for one, has what they wanted.
+        Err(error) if error.is::<terminal::PipeClosed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<stop::Interrupted>() => ExitCode::from(stop::Interrupted::EXIT_CODE),
+        Err(error) if error.is::<dlq::Incomplete>() => {
+            terminal::note(format!("incomplete: {error}"));
+            ExitCode::from(dlq::Incomplete::EXIT_CODE)
+        }
+        Err(error) => {
+            terminal::note(format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run());
+    // A blocked name lookup must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// A blank variable counts as unset, and `--help` never shows a value, which may be a secret.
+fn with_environment_rules(command: clap::Command) -> clap::Command {
+    let is_blank = |name| std::env::var(name).is_ok_and(|value| value.trim().is_empty());
+    command
+        .mut_args(|arg| match arg.get_env().map(ToOwned::to_owned).map(is_blank) {
+            Some(true) => arg.env(None),
+            Some(false) => arg.hide_env_values(true),
+            None => arg,
+        })
+        .mut_subcommands(with_environment_rules)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_has_a_description_and_an_example() {
+        let mut commands = vec![Command::command()];
+        while let Some(command) = commands.pop() {
+            let example = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(command.get_about().is_some(), "{} has no description", command.get_name());
+            assert!(example.contains("fanhook "), "{} has no example", command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

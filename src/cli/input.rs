@@ -1,0 +1,95 @@
+//! Messages from a file or standard input: JSON Lines, indented JSON, or a JSON array.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::value::RawValue;
+
+use super::terminal;
+
+#[derive(Debug, PartialEq)]
+pub struct Message<'a> {
+    /// Where it starts, from 1.
+    pub line: usize,
+    /// The bytes as they were written.
+    pub body: &'a str,
+}
+
+/// A file's text. `-` is standard input.
+pub fn read(path: &Path) -> Result<String> {
+    if path != "-" {
+        return std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
+    }
+    if io::stdin().is_terminal() {
+        terminal::note("Reading standard input. End it with Ctrl-D.");
+    }
+    io::read_to_string(io::stdin()).context("cannot read standard input")
+}
+
+/// Every message in `text`, or what is wrong with the first bad one.
+pub fn messages(text: &str) -> Result<Vec<Message<'_>>> {
+    let text = text.trim_start_matches('\u{feff}');
+    let mut lines = Lines { text, offset: 0, line: 1 };
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let mut messages = Vec::new();
+    loop {
+        // A line that is cut short is noticed only on a later one, so the error names where it began.
+        let line = lines.of(text[values.byte_offset()..].trim_ascii_start());
+        let Some(value) = values.next() else { break };
+        let value = value.map_err(|error| anyhow!("line {line} does not start valid JSON: {error}"))?;
+        for item in serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]) {
+            let (line, body) = (lines.of(item.get()), item.get());
+            ensure!(body.starts_with('{'), "line {line}: a message must be a JSON object");
+            messages.push(Message { line, body });
+        }
+    }
+    ensure!(!messages.is_empty(), "the input holds no message");
+    Ok(messages)
+}
+
+/// Line numbers of successive slices of one text, in a single pass over it.
+struct Lines<'a> {
+    text: &'a str,
+    offset: usize,
+    line: usize,
+}
+
+impl Lines<'_> {
+    fn of(&mut self, slice: &str) -> usize {
+        let offset = slice.as_ptr().addr() - self.text.as_ptr().addr();
+        self.line += self.text[self.offset..offset].matches('\n').count();
+        self.offset = offset;
+        self.line
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines_and_bodies(text: &str) -> Vec<(usize, &str)> {
+        messages(text).unwrap().into_iter().map(|message| (message.line, message.body)).collect()
+    }
+
+    #[test]
+    fn every_layout_gives_the_same_messages() {
+        let (a, b) = (r#"{"n":1.10}"#, r#"{"n": 2}"#);
+        assert_eq!(lines_and_bodies(&format!("{a}\n{b}")), [(1, a), (2, b)]);
+        assert_eq!(lines_and_bodies(&format!("\u{feff}\r\n  {a} \r\n\r\n\t{b}\r\n\r\n")), [(2, a), (4, b)]);
+        assert_eq!(lines_and_bodies(&format!("[\n  {a},\n  {b}\n]\n")), [(2, a), (3, b)]);
+        assert_eq!(lines_and_bodies("{\n  \"n\": 1\n}\n{}"), [(1, "{\n  \"n\": 1\n}"), (4, "{}")]);
+    }
+
+    #[test]
+    fn a_bad_message_is_named_by_the_line_it_starts_on() {
+        for (text, expected) in [
+            ("{}\n\n{\"cut\":1\n{}\n", "line 3 does not start valid JSON"),
+            ("[{},\n7]", "line 2: a message must be a JSON object"),
+            (" \n", "the input holds no message"),
+        ] {
+            let error = messages(text).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Ctrl-C and SIGTERM, for commands that have something to put back before they go.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Whether the next signal is only noted. Any other ends the process.
+static CATCHING: AtomicBool = AtomicBool::new(false);
+static LISTENING: AtomicBool = AtomicBool::new(false);
+
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
+impl Interrupted {
+    /// What a shell reports for a command that Ctrl-C ended.
+    pub const EXIT_CODE: u8 = 130;
+}
+
+/// While this lives, the first signal asks for a stop instead of ending the process.
+pub struct Stop(());
+
+impl Stop {
+    pub fn catch() -> Result<Self> {
+        CATCHING.store(true, SeqCst);
+        if !LISTENING.swap(true, SeqCst) {
+            let mut signals = Signals::new()?;
+            tokio::spawn(async move {
+                loop {
+                    signals.next().await;
+                    if !CATCHING.swap(false, SeqCst) {
+                        std::process::exit(Interrupted::EXIT_CODE.into());
+                    }
+                }
+            });
+        }
+        Ok(Self(()))
+    }
+
+    pub fn is_requested(&self) -> bool {
+        !CATCHING.load(SeqCst)
+    }
+}
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        CATCHING.store(false, SeqCst);
+    }
+}
+
+pub struct Signals([tokio::signal::unix::Signal; 2]);
+
+impl Signals {
+    pub fn new() -> Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
