@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 pub use fields::{Field, Fields};
 pub use message::{Attribute, Message};
-pub use read::read;
+pub use read::{owner_of, read};
 
 pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 128;

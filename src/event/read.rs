@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::fields::{Found, Unusable};
 use super::json::{self, Object};
-use super::{Event, Field, Fields, Message, Reason, Rejection, check_bounds, time};
+use super::{Event, Field, Fields, MAX_OWNER_BYTES, Message, Reason, Rejection, check_bounds, check_name, time};
 
 const OWNER_NAMES: [&str; 7] = ["ownerId", "owner_id", "ownerid", "userId", "user_id", "authorId", "author_id"];
 const PLAIN_TYPE_NAMES: [&str; 3] = ["eventType", "event_type", "type"];
@@ -30,10 +30,21 @@ pub fn read(message: &Message, fields: &Fields) -> Result<Vec<Event>, Rejection>
     }
 }
 
+/// Whose a rejected message is, as far as can be told, so that erasing an owner can find it.
+pub fn owner_of(message: &Message, fields: &Fields) -> Option<String> {
+    let root = serde_json::from_str(&message.body).ok()?;
+    let members = json::object(root)?;
+    let reading = Reading { shape: Shape::of(&members), root, members, message, fields };
+    reading.owner(&reading.data()).ok()?.filter(|owner| check_name("owner", owner, MAX_OWNER_BYTES).is_ok())
+}
+
 fn not_an_object(root: &RawValue) -> Rejection {
     let class = json::array(root).and_then(|items| json::string(items.first()?));
     if class.as_deref() == Some(S3_POINTER_CLASS) {
-        return Rejection::new(Reason::S3Pointer, "the message points to a payload in S3, which fanhook does not fetch");
+        return Rejection::new(
+            Reason::S3Pointer,
+            "the message points to a payload in S3, which fanhook does not fetch",
+        );
     }
     Rejection::new(Reason::NoType, "the message is not a JSON object, so it has no type")
 }
@@ -202,7 +213,9 @@ impl<'a> Reading<'a> {
         };
         let steps = match steps {
             // Each record is read as if it were the notification's only one.
-            [records, index, rest @ ..] if self.shape == Shape::S3Record && records == "Records" && index == "0" => rest,
+            [records, index, rest @ ..] if self.shape == Shape::S3Record && records == "Records" && index == "0" => {
+                rest
+            }
             _ => steps,
         };
         json::follow(self.root, steps).map(Found::Json)

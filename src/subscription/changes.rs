@@ -1,0 +1,293 @@
+//! Creating and editing a subscription. The API and the hooks file both come through here.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+use serde_json::Number;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::controls::{DEFAULT_CONCURRENCY, Retry, Severity, Throttle};
+use super::pattern::Pattern;
+use super::{Catalogue, Controls, Egress, Invalid, Subscription, Target};
+
+const MAX_DESCRIPTION_BYTES: usize = 1024;
+
+/// The operator's settings that bear on what may be saved.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub egress: Egress,
+    pub catalogue: Catalogue,
+    pub header_prefix: String,
+}
+
+/// A field of a partial update: absent, null or a value.
+#[derive(Clone, Default)]
+enum Patch<T> {
+    #[default]
+    Keep,
+    Clear,
+    Set(T),
+}
+
+/// A subscription's fields. Creation needs `url` and `eventTypes`. In an update, an absent field is kept, null clears
+/// an optional one, and the read-only fields of a reply are ignored.
+#[derive(Clone, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(as = SubscriptionFields)]
+pub struct Changes {
+    #[schema(value_type = String, example = "https://example.com/webhooks")]
+    #[serde(default)]
+    url: Patch<String>,
+    /// Exact names, `*`, or a prefix ending in `*`.
+    #[schema(value_type = Vec<String>, example = json!(["*"]))]
+    #[serde(default)]
+    event_types: Patch<Vec<String>>,
+    #[schema(value_type = Option<String>)]
+    #[serde(default)]
+    description: Patch<String>,
+    #[schema(value_type = bool)]
+    #[serde(default)]
+    active: Patch<bool>,
+    /// At creation only, and at least 32 bytes. Generated when absent.
+    secret: Option<String>,
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    #[serde(default)]
+    headers: Patch<BTreeMap<String, String>>,
+    #[schema(value_type = Option<u32>)]
+    #[serde(default)]
+    max_concurrency: Patch<u32>,
+    #[schema(value_type = Option<f64>)]
+    #[serde(default)]
+    rate_limit: Patch<Number>,
+    #[schema(value_type = Option<bool>)]
+    #[serde(default)]
+    paused: Patch<bool>,
+    #[schema(value_type = Option<bool>)]
+    #[serde(default)]
+    ordered: Patch<bool>,
+    #[schema(value_type = Option<String>)]
+    #[serde(default)]
+    ordering_key: Patch<String>,
+    #[schema(value_type = Option<Object>)]
+    #[serde(default)]
+    filter: Patch<Pattern>,
+    #[schema(value_type = Option<Severity>)]
+    #[serde(default)]
+    min_severity: Patch<Severity>,
+    #[schema(value_type = Option<Throttle>)]
+    #[serde(default)]
+    throttle: Patch<Throttle>,
+    #[schema(value_type = Option<String>)]
+    #[serde(default)]
+    template: Patch<String>,
+    #[schema(value_type = Option<String>)]
+    #[serde(default)]
+    content_type: Patch<String>,
+    #[schema(value_type = Option<Retry>)]
+    #[serde(default)]
+    retry: Patch<Retry>,
+    #[schema(value_type = Option<u32>)]
+    #[serde(default)]
+    timeout_seconds: Patch<u32>,
+
+    #[schema(value_type = String, read_only)]
+    id: Option<IgnoredAny>,
+    #[schema(value_type = String, read_only)]
+    owner_id: Option<IgnoredAny>,
+    #[schema(value_type = String, read_only)]
+    created_at: Option<IgnoredAny>,
+    #[schema(value_type = String, read_only)]
+    updated_at: Option<IgnoredAny>,
+    #[schema(value_type = String, read_only)]
+    disabled_reason: Option<IgnoredAny>,
+    #[schema(value_type = Object, read_only)]
+    health: Option<IgnoredAny>,
+}
+
+impl Subscription {
+    /// What [`Changes::create`] fills in.
+    pub fn blank(id: Uuid, owner: &str, now: Timestamp) -> Self {
+        Self {
+            id,
+            number: 0,
+            revision: 0,
+            owner: owner.to_owned(),
+            hook: None,
+            description: String::new(),
+            event_types: Vec::new(),
+            active: true,
+            disabled_reason: None,
+            deleted: false,
+            controls: Controls::default(),
+            target: None,
+            created_at: now,
+            updated_at: now,
+        }
+    }
+}
+
+impl Changes {
+    pub fn create(
+        mut self,
+        mut blank: Subscription,
+        generated_secret: Option<String>,
+        rules: &Rules,
+    ) -> Result<Subscription, Invalid> {
+        let read_only = [
+            ("id", self.id),
+            ("ownerId", self.owner_id),
+            ("createdAt", self.created_at),
+            ("updatedAt", self.updated_at),
+            ("disabledReason", self.disabled_reason),
+            ("health", self.health),
+        ];
+        if let Some((field, _)) = read_only.into_iter().find(|(_, value)| value.is_some()) {
+            return Err(Invalid::new(field, "is read-only"));
+        }
+        let required = |field| Invalid::new(field, "is required");
+        let url = std::mem::take(&mut self.url).required("url")?.ok_or_else(|| required("url"))?;
+        if matches!(self.event_types, Patch::Keep) {
+            return Err(required("eventTypes"));
+        }
+        let secret = self.secret.take().or(generated_secret).ok_or_else(|| required("secret"))?;
+        blank.target = Some(Target::new(&url, secret, &rules.egress)?);
+        self.update(blank, rules)
+    }
+
+    pub fn update(self, mut subscription: Subscription, rules: &Rules) -> Result<Subscription, Invalid> {
+        if self.secret.is_some() {
+            return Err(Invalid::new("secret", "cannot be edited: use rotate-secret"));
+        }
+        if let Some(target) = &mut subscription.target {
+            let url = self.url.required("url")?;
+            let host_changed = url.map_or(Ok(false), |url| target.set_url(&url, &rules.egress))?;
+            if let Some(headers) = self.headers.or_reset(BTreeMap::new()) {
+                target.set_headers(headers, &rules.header_prefix, host_changed)?;
+            }
+        }
+        // Unchanged types stay valid, even if the catalogue has since dropped one.
+        let is_new = |patterns: &Vec<String>| patterns.is_empty() || *patterns != subscription.event_types;
+        if let Some(patterns) = self.event_types.required("eventTypes")?.filter(is_new) {
+            rules.catalogue.check(&patterns)?;
+            subscription.event_types = patterns;
+        }
+        self.description.apply_or(&mut subscription.description, String::new());
+        if subscription.description.len() > MAX_DESCRIPTION_BYTES || subscription.description.contains('\0') {
+            return Err(Invalid::new("description", format!("may be {MAX_DESCRIPTION_BYTES} bytes, with no NUL")));
+        }
+        subscription.active = self.active.required("active")?.unwrap_or(subscription.active);
+        subscription.disabled_reason = subscription.disabled_reason.filter(|_| !subscription.active);
+
+        let controls = &mut subscription.controls;
+        self.max_concurrency.apply_or(&mut controls.max_concurrency, DEFAULT_CONCURRENCY);
+        self.rate_limit.apply(&mut controls.rate_limit);
+        self.paused.apply_or(&mut controls.paused, false);
+        let was_ordered = controls.ordered;
+        self.ordered.apply_or(&mut controls.ordered, false);
+        self.ordering_key.apply(&mut controls.ordering_key);
+        if was_ordered && !controls.ordered {
+            controls.ordering_key = None;
+        }
+        self.filter.apply(&mut controls.filter);
+        self.min_severity.apply(&mut controls.min_severity);
+        self.throttle.apply(&mut controls.throttle);
+        self.template.apply(&mut controls.template);
+        self.content_type.apply(&mut controls.content_type);
+        self.retry.apply(&mut controls.retry);
+        self.timeout_seconds.apply(&mut controls.timeout_seconds);
+        controls.check()?;
+        Ok(subscription)
+    }
+}
+
+impl<T> Patch<T> {
+    fn apply(self, field: &mut Option<T>) {
+        match self {
+            Self::Keep => {}
+            Self::Clear => *field = None,
+            Self::Set(value) => *field = Some(value),
+        }
+    }
+
+    fn apply_or(self, field: &mut T, default: T) {
+        if let Some(value) = self.or_reset(default) {
+            *field = value;
+        }
+    }
+
+    /// The new value, if there is one; null means `default`.
+    fn or_reset(self, default: T) -> Option<T> {
+        match self {
+            Self::Keep => None,
+            Self::Clear => Some(default),
+            Self::Set(value) => Some(value),
+        }
+    }
+
+    /// The new value, if there is one; null is refused.
+    fn required(self, field: &str) -> Result<Option<T>, Invalid> {
+        match self {
+            Self::Keep => Ok(None),
+            Self::Clear => Err(Invalid::new(field, "cannot be null")),
+            Self::Set(value) => Ok(Some(value)),
+        }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Patch<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Option::deserialize(deserializer)?.map_or(Self::Clear, Self::Set))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::super::tests::{rules, subscription, try_subscription};
+    use super::*;
+
+    fn update(subscription: &Subscription, fields: Value) -> Result<Subscription, Invalid> {
+        serde_json::from_value::<Changes>(fields).unwrap().update(subscription.clone(), &rules())
+    }
+
+    #[test]
+    fn masked_credentials_are_kept_on_the_same_host_only() {
+        let before = subscription(json!({"url": "https://me:pw@example.com/a", "headers": {"X-Key": "k"}}));
+        let target = before.target.as_ref().unwrap();
+        let (url, headers) = (target.masked_url(), target.masked_headers());
+        assert_eq!(update(&before, json!({"url": url, "headers": headers})).unwrap(), before);
+
+        let other_path = update(&before, json!({"url": url.replace("/a", "/b")})).unwrap().target.unwrap();
+        assert_eq!((other_path.url.password(), other_path.headers.len()), (Some("pw"), 1));
+
+        assert_eq!(update(&before, json!({"url": url.replace(".com", ".org")})).unwrap_err().field, "url");
+        let moved = update(&before, json!({"url": "https://example.org/", "headers": headers})).unwrap();
+        assert!(moved.target.unwrap().headers.is_empty());
+    }
+
+    #[test]
+    fn null_clears_and_absent_keeps() {
+        let before = subscription(json!({"rateLimit": 5, "maxConcurrency": 2, "timeoutSeconds": 3}));
+        let after = update(&before, json!({"rateLimit": null, "maxConcurrency": null})).unwrap().controls;
+        assert_eq!(after, Controls { timeout_seconds: Some(3), ..Controls::default() });
+    }
+
+    #[test]
+    fn a_refusal_names_its_field() {
+        let table = [
+            ("eventTypes", json!({"eventTypes": []})),
+            ("eventTypes[1]", json!({"eventTypes": ["a", "*b"]})),
+            ("secret", json!({"secret": "short"})),
+            ("headers.X_OtterWorks_Event", json!({"headers": {"X_OtterWorks_Event": "x"}})),
+            ("orderingKey", json!({"ordered": true, "orderingKey": "/orderId"})),
+            ("retry.maxAttempts", json!({"retry": {"maxAttempts": 0}})),
+        ];
+        for (field, fields) in table {
+            assert_eq!(try_subscription(fields).unwrap_err().field, field);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The operator's hooks file. Its errors give a line and never the text there, which may be a secret.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+use uuid::Uuid;
+
+use super::{Catalogue, Changes, Egress, Hook, Invalid, OPERATOR, Rules, Subscription};
+use crate::event::{MAX_OWNER_BYTES, check_name};
+
+const MAX_HOOKS: usize = 1000;
+
+type Table = BTreeMap<Spanned<String>, toml::Value>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Option<Spanned<i64>>,
+    #[serde(default)]
+    webhook: Vec<Spanned<Table>>,
+}
+
+/// The keys that a hook has and a subscription lacks.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HookKeys {
+    id: Option<String>,
+    owner: Option<String>,
+    format: Option<Format>,
+    allow_private: Option<bool>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Envelope,
+    Raw,
+}
+
+/// The hooks in `text`, as subscriptions that are yet to be given their ids and times.
+pub fn parse(text: &str, rules: &Rules) -> Result<Vec<Subscription>, String> {
+    // A multi-line template must not depend on which editor saved it.
+    let text = text.replace("\r\n", "\n");
+    let at = |offset: usize, problem: &str| {
+        format!("line {}: {problem}", text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1)
+    };
+    let file: File = toml::from_str(&text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        at(offset, "this is not valid TOML, or is something other than `version` and [[webhook]] tables")
+    })?;
+    match file.version {
+        Some(version) if *version.get_ref() == 1 => {}
+        other => return Err(at(other.map_or(0, |it| it.span().start), "the file must say `version = 1`")),
+    }
+
+    let mut ids = HashSet::new();
+    let hooks = file.webhook.iter().enumerate().map(|(index, table)| {
+        let hook = hook(table.get_ref(), rules).and_then(|hook| match &hook.hook {
+            _ if index >= MAX_HOOKS => Err(Invalid::new("id", format!("a file may hold {MAX_HOOKS} hooks"))),
+            Some(Hook { id, .. }) if !ids.insert(id.clone()) => Err(Invalid::new("id", "an earlier hook has this id")),
+            _ => Ok(hook),
+        });
+        hook.map_err(|Invalid { field, problem }| {
+            let name = field.split(['.', '[']).next().unwrap_or_default();
+            let key = table.get_ref().keys().find(|key| camel_case(key.get_ref()) == name);
+            at(key.map_or(table.span().start, |key| key.span().start), &explain(name, &problem))
+        })
+    });
+    hooks.collect()
+}
+
+fn hook(table: &Table, rules: &Rules) -> Result<Subscription, Invalid> {
+    let mut fields = Map::new();
+    for (key, value) in table {
+        let name = camel_case(key.get_ref());
+        let value = serde_json::to_value(value).unwrap_or_default();
+        let value = match value {
+            Value::Object(members) if name == "retry" || name == "throttle" => {
+                members.into_iter().map(|(key, value)| (camel_case(&key), value)).collect()
+            }
+            Value::String(word) if name == "format" => word.to_ascii_lowercase().into(),
+            value => value,
+        };
+        fields.insert(name, value);
+    }
+    let own = ["id", "owner", "format", "allowPrivate"].into_iter().filter_map(|name| fields.remove_entry(name));
+    let keys: HookKeys = typed(own.collect())?;
+    let changes: Changes = typed(fields)?;
+
+    let hook = Hook {
+        id: keys.id.ok_or_else(|| Invalid::new("id", "is required"))?,
+        owner: keys.owner,
+        raw: keys.format == Some(Format::Raw),
+        allow_private: keys.allow_private.unwrap_or(false),
+    };
+    for (field, name) in [("id", Some(&hook.id)), ("owner", hook.owner.as_ref())] {
+        if name.is_some_and(|name| name.trim().is_empty() || check_name(field, name, MAX_OWNER_BYTES).is_err()) {
+            return Err(Invalid::new(field, format!("must be 1 to {MAX_OWNER_BYTES} bytes")));
+        }
+    }
+    let egress = if hook.allow_private { Egress::private() } else { rules.egress.clone() };
+    let rules = Rules { egress, catalogue: Catalogue::default(), ..rules.clone() };
+    let blank = Subscription { hook: Some(hook), ..Subscription::blank(Uuid::nil(), OPERATOR, Timestamp::UNIX_EPOCH) };
+    let subscription = changes.create(blank, None, &rules)?;
+    if subscription.is_raw() && subscription.controls.template.is_some() {
+        return Err(Invalid::new("format", "a raw hook cannot have a template"));
+    }
+    Ok(subscription)
+}
+
+const UNKNOWN_KEY: &str = "unknown key";
+
+/// serde's messages quote the value, so they are dropped.
+fn typed<T: serde::de::DeserializeOwned>(fields: Map<String, Value>) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(Value::Object(fields)).map_err(|error| {
+        let is_unknown = error.inner().to_string().starts_with("unknown field");
+        Invalid::new(error.path().to_string(), if is_unknown { UNKNOWN_KEY } else { "has a value that it cannot take" })
+    })
+}
+
+fn explain(field: &str, problem: &str) -> String {
+    let key: String = field.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain([c])).collect();
+    match field {
+        _ if problem == UNKNOWN_KEY => format!("{UNKNOWN_KEY}, here or in the table that starts here"),
+        // The rest of the problem may quote the template.
+        "template" if problem.starts_with("line ") => {
+            format!("template: is not valid at its {}", problem.split(':').next().unwrap_or_default())
+        }
+        _ => format!("{}: {problem}", key.to_lowercase()),
+    }
+}
+
+/// A key that already has a capital is no snake case, and comes out as no field's name.
+fn camel_case(key: &str) -> String {
+    if key.contains(char::is_uppercase) {
+        return format!("?{key}");
+    }
+    let mut words = key.split('_');
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |name, word| {
+        let mut letters = word.chars();
+        name + &letters.next().map_or('_', |first| first.to_ascii_uppercase()).to_string() + letters.as_str()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::tests::rules;
+    use super::*;
+
+    const FILE: &str = r#"version = 1
+
+[[webhook]]
+id = "pager"
+url = "https://example.com/CANARY"
+secret = "CANARY-CANARY-CANARY-CANARY-CANARY"
+event_types = ["alert"]
+min_severity = "error"
+throttle = { key = ["/data/host_name"], interval_seconds = 60 }
+filter = { data = { host_name = ["a"] } }
+template = """
+{"text":
+{{ data.host_name }}}
+"""
+"#;
+
+    #[test]
+    fn reads_the_same_however_an_editor_saved_it() {
+        let hooks = parse(FILE, &rules()).unwrap();
+        assert_eq!(hooks[0].controls.throttle.as_ref().unwrap().interval_seconds, 60);
+        assert_eq!(parse(&format!("\u{feff}{}\r\n\r\n", FILE.replace('\n', "\r\n")), &rules()).unwrap(), hooks);
+    }
+
+    #[test]
+    fn an_error_gives_the_line_and_never_its_text() {
+        let table = [
+            (FILE.replace("version = 1", "version = 2"), 1),
+            (FILE.replace("secret = \"CANARY", "secret = CANARY"), 6),
+            (FILE.replace("secret =", "# secret ="), 3),
+            (FILE.replace("https", "http"), 5),
+            (FILE.replace("\"error\"", "\"CANARY\""), 8),
+            (FILE.replace("min_severity", "CANARY"), 8),
+            (FILE.replace("min_severity", "minSeverity"), 8),
+            (FILE.replace("{{ data.", "{{ CANARY."), 11),
+            (format!("{FILE}{}", FILE.replace("version = 1", "")), 18),
+        ];
+        for (text, line) in table {
+            let error = parse(&text, &rules()).unwrap_err();
+            assert!(error.starts_with(&format!("line {line}: ")) && !error.contains("CANARY"), "{line} {error}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What an owner asked for, and which events that selects. Pure: no socket, no clock, no SQL.
+
+mod changes;
+pub mod controls;
+mod egress;
+pub mod health;
+pub mod hooks;
+mod pattern;
+pub mod routing;
+mod target;
+pub mod template;
+mod types;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use changes::{Changes, Rules};
+pub use controls::Controls;
+pub use egress::{AllowedTarget, Egress, Refusal};
+pub use target::Target;
+pub use types::Catalogue;
+
+/// Operators' hooks, and events with no owner, are kept under this name. No caller can have it.
+pub const OPERATOR: &str = "";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subscription {
+    pub id: Uuid,
+    /// Its short name in the database and in its deliveries' ids. Zero until it is stored.
+    pub number: i32,
+    /// Rises with every edit.
+    pub revision: i64,
+    pub owner: String,
+    pub hook: Option<Hook>,
+    pub description: String,
+    pub event_types: Vec<String>,
+    pub active: bool,
+    pub disabled_reason: Option<DisabledReason>,
+    pub deleted: bool,
+    pub controls: Controls,
+    /// Missing once it is deleted, and when it is sealed under a key that this replica lacks.
+    pub target: Option<Target>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+/// What only an entry of the hooks file has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hook {
+    pub id: String,
+    /// With none, the hook sees every event.
+    pub owner: Option<String>,
+    pub raw: bool,
+    pub allow_private: bool,
+}
+
+named! {
+    /// Why fanhook turned a subscription off: a 410 reply, nothing but failures for too long, or a hook that has left
+    /// the hooks file.
+    pub enum DisabledReason {
+        Gone = "gone",
+        Failing = "failing",
+        Unlisted = "unlisted",
+    }
+}
+
+impl Subscription {
+    /// Its deliveries wait, and nothing is sent.
+    pub fn is_held(&self) -> bool {
+        !self.active || self.controls.paused || self.target.is_none()
+    }
+
+    pub fn is_raw(&self) -> bool {
+        self.hook.as_ref().is_some_and(|hook| hook.raw)
+    }
+
+    pub fn may_be_private(&self) -> bool {
+        self.hook.as_ref().is_some_and(|hook| hook.allow_private)
+    }
+}
+
+/// A field that cannot be saved. The problem quotes no URL, secret or header value.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    pub field: String,
+    pub problem: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, problem: impl ToString) -> Self {
+        Self { field: field.into(), problem: problem.to_string() }
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    pub fn rules() -> Rules {
+        Rules { egress: Egress::default(), catalogue: Catalogue::default(), header_prefix: "X-OtterWorks".into() }
+    }
+
+    /// A subscription of `alice` to every event, with these fields on top.
+    pub fn try_subscription(mut fields: Value) -> Result<Subscription, Invalid> {
+        for (name, value) in [("url", json!("https://example.com/hook")), ("eventTypes", json!(["*"]))] {
+            fields.as_object_mut().unwrap().entry(name).or_insert(value);
+        }
+        let blank = Subscription::blank(Uuid::nil(), "alice", Timestamp::UNIX_EPOCH);
+        serde_json::from_value::<Changes>(fields).unwrap().create(blank, Some("s".repeat(32)), &rules())
+    }
+
+    pub fn subscription(fields: Value) -> Subscription {
+        try_subscription(fields).unwrap()
+    }
+}

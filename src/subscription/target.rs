@@ -1,0 +1,171 @@
+//! A subscription's credentials: its URL, signing secrets and extra headers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Egress, Invalid};
+use crate::event::time::after;
+
+/// Stands for a password or a header's value in a reply, and for "leave it" in an update.
+const MASK: &str = "********";
+const MAX_URL_BYTES: usize = 2048;
+const SECRET_BYTES: std::ops::RangeInclusive<usize> = 32..=256;
+/// Each live secret costs two signatures on every request.
+const MAX_SECRETS: usize = 5;
+const MAX_HEADERS: usize = 20;
+const MAX_HEADER_BYTES: usize = 4096;
+
+#[rustfmt::skip]
+const RESERVED_HEADERS: &[&str] = &[
+    "content-type", "content-length", "content-encoding", "user-agent", "host", "x-user-id", "expect",
+    "forwarded", "via", "x-real-ip", "connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade",
+];
+const RESERVED_PREFIXES: [&str; 3] = ["webhook-", "x-forwarded-", "proxy-"];
+
+/// Stored in this form, so a change to it needs a migration.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub url: Url,
+    /// Oldest first.
+    secrets: Vec<Secret>,
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Secret {
+    text: String,
+    expires_at: Option<Timestamp>,
+}
+
+impl Target {
+    pub(super) fn new(url: &str, secret: String, egress: &Egress) -> Result<Self, Invalid> {
+        if !SECRET_BYTES.contains(&secret.len()) || secret.contains(char::is_control) {
+            return Err(Invalid::new("secret", "must be 32 to 256 bytes, with no control character"));
+        }
+        let secrets = vec![Secret { text: secret, expires_at: None }];
+        Ok(Self { url: parse_url(url, egress)?, secrets, headers: BTreeMap::new() })
+    }
+
+    /// All of the URL that may be logged.
+    pub fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default()
+    }
+
+    /// The secrets that sign at `now`, the newest last.
+    pub fn secrets(&self, now: Timestamp) -> Vec<&str> {
+        let live = self.secrets.iter().filter(|secret| secret.expires_at.is_none_or(|end| now < end));
+        live.map(|secret| secret.text.as_str()).collect()
+    }
+
+    pub fn rotate(&mut self, secret: String, overlap: Duration, now: Timestamp) {
+        let end = after(now, overlap);
+        for older in &mut self.secrets {
+            older.expires_at = Some(older.expires_at.map_or(end, |earlier| earlier.min(end)));
+        }
+        self.secrets.retain(|older| older.expires_at > Some(now));
+        self.secrets.push(Secret { text: secret, expires_at: None });
+        self.secrets.drain(..self.secrets.len().saturating_sub(MAX_SECRETS));
+    }
+
+    pub fn masked_url(&self) -> String {
+        let mut url = self.url.clone();
+        if url.password().is_some() {
+            _ = url.set_password(Some(MASK));
+        }
+        url.into()
+    }
+
+    pub fn masked_headers(&self) -> BTreeMap<String, String> {
+        self.headers.keys().map(|name| (name.clone(), MASK.to_owned())).collect()
+    }
+
+    /// Returns whether the host changed. Credentials never follow a URL to another host.
+    pub(super) fn set_url(&mut self, text: &str, egress: &Egress) -> Result<bool, Invalid> {
+        if text == self.masked_url() {
+            return Ok(false);
+        }
+        let mut url = parse_url(text, egress)?;
+        let moved = url.host() != self.url.host();
+        if url.password() == Some(MASK) {
+            if moved {
+                return Err(Invalid::new("url", "the password is masked: give it again for the new host"));
+            }
+            _ = url.set_password(self.url.password());
+        }
+        if moved {
+            self.headers.clear();
+        }
+        self.url = url;
+        Ok(moved)
+    }
+
+    pub(super) fn set_headers(
+        &mut self,
+        given: BTreeMap<String, String>,
+        own_prefix: &str,
+        host_changed: bool,
+    ) -> Result<(), Invalid> {
+        if given.len() > MAX_HEADERS {
+            return Err(Invalid::new("headers", format!("may hold at most {MAX_HEADERS} headers")));
+        }
+        let mut headers = BTreeMap::new();
+        for (name, value) in given {
+            let invalid = |problem: &str| Invalid::new(format!("headers.{name}"), problem);
+            check_header(&name, &value, own_prefix).map_err(invalid)?;
+            if value_of(&headers, &name).is_some() {
+                return Err(invalid("is given twice"));
+            }
+            let value = match value_of(&self.headers, &name) {
+                _ if value != MASK => value,
+                Some(kept) => kept.clone(),
+                None if host_changed => continue,
+                None => return Err(invalid("is masked, and there is no earlier value to keep")),
+            };
+            headers.insert(name, value);
+        }
+        self.headers = headers;
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Target").field("host", &self.host()).finish_non_exhaustive()
+    }
+}
+
+fn parse_url(text: &str, egress: &Egress) -> Result<Url, Invalid> {
+    let url = Url::parse(text).map_err(|error| Invalid::new("url", format!("is not a URL: {error}")))?;
+    if text.len().max(url.as_str().len()) > MAX_URL_BYTES {
+        return Err(Invalid::new("url", format!("is longer than {MAX_URL_BYTES} bytes")));
+    }
+    egress.check_url(&url).map_err(|refusal| Invalid::new("url", refusal))?;
+    Ok(url)
+}
+
+fn value_of<'a>(headers: &'a BTreeMap<String, String>, name: &str) -> Option<&'a String> {
+    headers.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
+fn check_header(name: &str, value: &str, own_prefix: &str) -> Result<(), &'static str> {
+    let name = name.parse::<reqwest::header::HeaderName>().map_err(|_| "is not a header name")?;
+    // Some servers read `_` as `-`.
+    let name = name.as_str().replace('_', "-");
+    let own_prefix = format!("{own_prefix}-").to_ascii_lowercase().replace('_', "-");
+    let mut prefixes = RESERVED_PREFIXES.into_iter().chain([own_prefix.as_str()]);
+    if RESERVED_HEADERS.contains(&name.as_str()) || prefixes.any(|prefix| name.starts_with(prefix)) {
+        return Err("is reserved");
+    }
+    if name.len() + value.len() > MAX_HEADER_BYTES || !is_header_text(value) {
+        return Err("must be printable ASCII, and at most 4096 bytes with its name");
+    }
+    Ok(())
+}
+
+pub(super) fn is_header_text(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+}

@@ -1,0 +1,82 @@
+//! Fuel bounds a template's steps, but not what one step may allocate. So the constructs that can multiply a value,
+//! or feed a grown value back in, are refused when the template is saved.
+
+use minijinja::machinery::{Span, Token, tokenize};
+
+use super::filters;
+
+const MAX_TOKENS_IN_TAG: usize = 100;
+const MAX_NESTING: usize = 4;
+const TAGS: [&str; 7] = ["if", "elif", "else", "endif", "for", "endfor", "set"];
+
+/// A step may copy the whole event, so a larger event gets fewer of them.
+pub fn fuel(event_bytes: usize) -> u64 {
+    ((1 << 30) / event_bytes.max(1)).clamp(2000, 50_000) as u64
+}
+
+pub fn check(source: &str) -> Result<(), String> {
+    let mut tag = Vec::new();
+    for (token, span) in tokens(source) {
+        match token {
+            Token::TemplateData(_) => {}
+            Token::VariableEnd | Token::BlockEnd => check_tag(&std::mem::take(&mut tag))?,
+            token => tag.push((token, span)),
+        }
+    }
+    check_tag(&tag)
+}
+
+pub fn line_of(source: &str, name: &str) -> u16 {
+    let mut mentions = tokens(source).filter(|(token, _)| matches!(token, Token::Ident(it) if *it == name));
+    mentions.next().map_or(1, |(_, span)| span.start_line)
+}
+
+/// Stops at a syntax error, which compiling reports.
+fn tokens(source: &str) -> impl Iterator<Item = (Token<'_>, Span)> {
+    tokenize(source, false, Default::default()).map_while(Result::ok)
+}
+
+fn check_tag(tag: &[(Token, Span)]) -> Result<(), String> {
+    let binds = matches!(tag, [(Token::BlockStart, _), (Token::Ident("for" | "set"), _), ..]);
+    let (mut in_bound_value, mut nesting) = (false, 0_usize);
+    for (index, pair) in tag.windows(2).enumerate() {
+        let [(previous, _), (token, span)] = pair else { continue };
+        let refuse = |problem: &str| Err(format!("line {}, column {}: {problem}", span.start_line, span.start_col + 1));
+        match token {
+            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => nesting += 1,
+            Token::ParenClose | Token::BracketClose | Token::BraceClose => nesting = nesting.saturating_sub(1),
+            _ => {}
+        }
+        match (previous, token) {
+            _ if index >= MAX_TOKENS_IN_TAG || nesting > MAX_NESTING => {
+                return refuse("this expression is too complex");
+            }
+            (Token::BlockStart, Token::Ident(name)) if !TAGS.contains(name) => {
+                return refuse("the tags are if, elif, else, for and set");
+            }
+            (Token::Pipe, Token::Ident(name)) if !filters::ALLOWED.contains(name) => {
+                return refuse(&format!("the filters are {}", filters::ALLOWED.join(", ")));
+            }
+            (_, Token::Mul | Token::Pow) => return refuse("`*` and `**` are not available"),
+            (Token::Dot, _) => {}
+            (_, Token::Ident("recursive")) if binds => return refuse("loops cannot be recursive"),
+            (_, Token::Assign | Token::Ident("in")) => in_bound_value = binds,
+            _ if in_bound_value && builds_a_value(previous, token) => {
+                return refuse("`for` and `set` take a field and filters, and cannot build a value");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn builds_a_value(previous: &Token, token: &Token) -> bool {
+    let is_subscript = match previous {
+        Token::Ident(name) => !["in", "if", "else", "and", "or", "not"].contains(name),
+        other => matches!(other, Token::BracketClose | Token::ParenClose),
+    };
+    match token {
+        Token::BracketOpen => !is_subscript,
+        other => matches!(other, Token::Tilde | Token::Plus | Token::Comma | Token::BraceOpen),
+    }
+}
