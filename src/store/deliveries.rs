@@ -1,0 +1,231 @@
+//! Reading the delivery log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+use uuid::Uuid;
+
+use super::composite::Record;
+use super::query::Query;
+use super::{Page, Result, Store, variant};
+use crate::delivery::{DeathReason, Status, id};
+use crate::event::Event;
+use crate::subscription::Subscription;
+
+/// Groups beyond these, the smallest, are left out of a summary. Its total still counts them.
+const MAX_SUMMARY_GROUPS: usize = 1000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// With none, every owner's and the hooks'.
+    pub owner: Option<String>,
+    pub status: Option<Status>,
+    pub subscription_id: Option<Uuid>,
+    pub event_type: Option<String>,
+    pub event_id: Option<String>,
+    pub reason: Option<DeathReason>,
+    pub status_code: Option<u16>,
+    pub ids: Option<Vec<Uuid>>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub dead_since: Option<Timestamp>,
+}
+
+pub struct Delivery {
+    pub id: Uuid,
+    pub subscription_id: Uuid,
+    pub hook_id: Option<String>,
+    pub event: Arc<Event>,
+    pub status: Status,
+    pub attempts: u32,
+    pub max_attempts: u32,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub next_attempt_at: Option<Timestamp>,
+    pub last_error: Option<String>,
+    pub last_status_code: Option<u16>,
+    pub reason: Option<DeathReason>,
+    pub dead_letter_id: Option<Uuid>,
+    pub dead_at: Option<Timestamp>,
+}
+
+pub struct RecordedAttempt {
+    pub number: u32,
+    pub duration_ms: u32,
+    pub attempted_at: Timestamp,
+    pub status_code: Option<u16>,
+    pub error: Option<String>,
+    pub response_body: Option<Vec<u8>>,
+}
+
+/// The dead letters of one subscription that share a reason and a status code.
+pub struct DeadGroup {
+    pub subscription: Subscription,
+    pub reason: DeathReason,
+    pub status_code: Option<u16>,
+    pub count: u64,
+    pub last_error: Option<String>,
+    pub oldest_at: Timestamp,
+    pub newest_at: Timestamp,
+}
+
+impl Store {
+    /// Newest first, from the one after `after`: a creation time and an id.
+    pub async fn deliveries(
+        &self,
+        filter: &Filter,
+        after: Option<(Timestamp, Uuid)>,
+        offset: u32,
+        most: usize,
+    ) -> Result<Page<Delivery>> {
+        let mut query = self.matching(filter).await?;
+        query.filter_pair("d.created_at <= ?1 and (d.created_at < ?1 or d.id < ?2)", after);
+        let head = "
+            select page.d, s.id as subscription_id, s.hook ->> 'id' as hook_id,
+                (select size from events e where e.id = event_of((page.d).id)) as size
+            from (select d from deliveries d";
+        let tail = format!(
+            "order by d.created_at desc, d.id desc offset {offset} limit {}) page
+            join subscriptions s on s.number = (page.d).subscription
+            order by (page.d).created_at desc, (page.d).id desc",
+            most + 1
+        );
+        let size_of = |row: &Row| row.try_get::<_, i32>("size").map_or(0, |size| size.unsigned_abs() as usize);
+        let Page { items: rows, has_more } = Page::cut(query.run(self, head, &tail).await?, most, size_of);
+
+        let event_of = |row: &Row| Ok(id::of_event(row.try_get::<_, Record>("d")?.get("id")?));
+        let event_ids = rows.iter().map(event_of).collect::<Result<Vec<_>>>()?;
+        let events = self.load_events(&event_ids).await?;
+        // An event that is missing was erased between the two statements.
+        let found =
+            rows.iter().zip(&event_ids).filter_map(|(row, id)| Some(read_delivery(row, events.get(id)?.clone())));
+        Ok(Page { items: found.collect::<Result<_>>()?, has_more })
+    }
+
+    pub async fn delivery(&self, owner: Option<&str>, id: Uuid) -> Result<Option<Delivery>> {
+        let filter = Filter { owner: owner.map(str::to_owned), ids: Some(vec![id]), ..Filter::default() };
+        Ok(self.deliveries(&filter, None, 0, 1).await?.items.pop())
+    }
+
+    pub async fn attempts(&self, delivery: Uuid) -> Result<Vec<RecordedAttempt>> {
+        let rows = self.call("select * from attempts where delivery = $1 order by number", &[&delivery], false).await?;
+        let attempt = |row: &Row| {
+            Ok(RecordedAttempt {
+                number: row.try_get::<_, i32>("number")?.unsigned_abs(),
+                duration_ms: row.try_get::<_, i32>("duration_ms")?.unsigned_abs(),
+                attempted_at: row.try_get("attempted_at")?,
+                status_code: status_code(row.try_get("status_code")?),
+                error: row.try_get("error")?,
+                response_body: row.try_get("response_body")?,
+            })
+        };
+        rows.iter().map(attempt).collect()
+    }
+
+    /// Has every status, zeros included.
+    pub async fn count_by_status(&self, owner: Option<&str>) -> Result<BTreeMap<Status, u64>> {
+        let mut counts: BTreeMap<_, _> = Status::ALL.iter().map(|&status| (status, 0)).collect();
+        let mut query = Query::new();
+        query.filter("owner_id = ?", owner);
+        for row in query.run(self, "select status, count(*) from deliveries", "group by status").await? {
+            counts.insert(variant(row.try_get(0)?)?, row.try_get::<_, i64>(1)?.unsigned_abs());
+        }
+        Ok(counts)
+    }
+
+    /// The number of matching dead letters, and their groups, largest first.
+    pub async fn summarise_dead(&self, filter: &Filter) -> Result<(u64, Vec<DeadGroup>)> {
+        let head = r#"
+            select g.*, s from (
+                select subscription, reason, last_status_code, count(*), sum(count(*)) over ()::bigint as total,
+                    max(last_error collate "C") as last_error, min(dead_at) as oldest_at, max(dead_at) as newest_at
+                from deliveries d"#;
+        let tail = format!(
+            "group by 1, 2, 3 order by count desc, 1, 2, 3 limit {MAX_SUMMARY_GROUPS}) g
+            join subscriptions s on s.number = g.subscription order by count desc, 1, 2, 3"
+        );
+        let rows = self.matching_dead(filter).await?.run(self, head, &tail).await?;
+        let total = rows.first().map(|row| row.try_get::<_, i64>("total")).transpose()?.unwrap_or(0);
+        let group = |row: &Row| {
+            Ok(DeadGroup {
+                subscription: self.read_subscription(&row.try_get("s")?)?,
+                reason: variant(row.try_get("reason")?)?,
+                status_code: status_code(row.try_get("last_status_code")?),
+                count: row.try_get::<_, i64>("count")?.unsigned_abs(),
+                last_error: row.try_get("last_error")?,
+                oldest_at: row.try_get("oldest_at")?,
+                newest_at: row.try_get("newest_at")?,
+            })
+        };
+        Ok((total.unsigned_abs(), rows.iter().map(group).collect::<Result<_>>()?))
+    }
+
+    pub(super) async fn matching_dead<'a>(&self, filter: &'a Filter) -> Result<Query<'a>> {
+        let mut query = self.matching(filter).await?;
+        query.require("d.dead_at is not null");
+        Ok(query)
+    }
+
+    /// Conditions on `deliveries d`. Ids are looked up first, so that the planner sees what it is asked for.
+    async fn matching<'a>(&self, filter: &'a Filter) -> Result<Query<'a>> {
+        let mut query = Query::new();
+        if let Some(id) = filter.subscription_id {
+            let found = self.rows("select owner_id, number from subscriptions where id = $1", &[&id]).await?;
+            match found.first() {
+                Some(row) => {
+                    let (owner, number): (String, i32) = (row.try_get(0)?, row.try_get(1)?);
+                    query.filter_pair("d.owner_id = ?1 and d.subscription = ?2", Some((owner, number)))
+                }
+                None => query.require("false"),
+            };
+        }
+        if let Some(event_id) = &filter.event_id {
+            let events = self.events_named(filter.owner.as_deref(), event_id).await?;
+            let condition = "d.id = any (array(
+                select x.id from unnest(?::uuid[]) e (id) join deliveries x on x.id between e.id and last_delivery_of(e.id)
+            ))";
+            query.filter(condition, Some(events));
+        }
+        if filter.status == Some(Status::DeadLetter) || filter.reason.is_some() {
+            query.require("d.dead_at is not null");
+        }
+        query
+            .filter("d.owner_id = ?", filter.owner.as_ref())
+            .filter("d.status = ?", filter.status.map(Status::as_str))
+            .filter("d.event_type = ?", filter.event_type.as_ref())
+            .filter("d.reason = ?", filter.reason.map(DeathReason::as_str))
+            .filter("d.last_status_code = ?", filter.status_code.map(i32::from))
+            .filter("d.id = any (?)", filter.ids.as_ref())
+            .filter("d.created_at >= ?", filter.since)
+            .filter("d.created_at < ?", filter.until)
+            .filter("d.dead_at >= ?", filter.dead_since);
+        Ok(query)
+    }
+}
+
+fn read_delivery(row: &Row, event: Arc<Event>) -> Result<Delivery> {
+    let delivery: Record = row.try_get("d")?;
+    Ok(Delivery {
+        id: delivery.get("id")?,
+        subscription_id: row.try_get("subscription_id")?,
+        hook_id: row.try_get("hook_id")?,
+        event,
+        status: variant(delivery.get("status")?)?,
+        attempts: delivery.get::<i32>("attempts")?.unsigned_abs(),
+        max_attempts: delivery.get::<i32>("max_attempts")?.unsigned_abs(),
+        created_at: delivery.get("created_at")?,
+        updated_at: delivery.get("updated_at")?,
+        next_attempt_at: delivery.get("next_attempt_at")?,
+        last_error: delivery.get("last_error")?,
+        last_status_code: status_code(delivery.get("last_status_code")?),
+        reason: delivery.get::<Option<&str>>("reason")?.map(variant).transpose()?,
+        dead_letter_id: delivery.get("dead_letter_id")?,
+        dead_at: delivery.get("dead_at")?,
+    })
+}
+
+fn status_code(stored: Option<i32>) -> Option<u16> {
+    stored.and_then(|code| code.try_into().ok())
+}
