@@ -54,3 +54,9 @@ pub async fn queue_attributes(
     let reply = sqs.get_queue_attributes().queue_url(url).attribute_names(QueueAttributeName::All).send().await;
     Ok(reply.map_err(failure)?.attributes.unwrap_or_default())
 }
+
+/// One numeric setting of a queue.
+pub async fn queue_number(sqs: &aws_sdk_sqs::Client, url: &str, name: QueueAttributeName) -> anyhow::Result<u64> {
+    let number = queue_attributes(sqs, url).await?.get(&name).and_then(|text| text.parse().ok());
+    number.ok_or_else(|| anyhow::anyhow!("SQS did not give the queue's {name}"))
+}

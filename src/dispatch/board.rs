@@ -1,0 +1,340 @@
+//! All the lanes that this replica holds, and lists of those that need something, so that nothing scans them all for
+//! each delivery.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::Settings;
+use super::budget::Budget;
+use super::clock::Clock;
+use super::lane::{Job, Lane, Sent, Step};
+use super::turns::Turns;
+use crate::delivery::id;
+use crate::event::Event;
+use crate::event::time::after;
+use crate::store::Wake;
+use crate::store::lanes::{Claim, Front, Look};
+use crate::store::settle::{Fate, Outcome, Settlement};
+
+/// How long an outcome that nothing waits on may wait for others to share its commit.
+const SETTLE_LINGER: Duration = Duration::from_millis(25);
+/// Bounds on one statement, and so on how long a new lane waits behind the busy ones.
+const SETTLE_BATCH: usize = 500;
+const LANE_BATCH: usize = 250;
+const LOAD_BATCH: usize = 500;
+const LOAD_BATCH_BYTES: usize = 8 << 20;
+/// Handovers kept for lanes that are about to be claimed, in bytes.
+const EARLY_BYTES: usize = 8 << 20;
+/// How long a lane that was shed is left for another replica to take.
+const SHED_PAUSE: Duration = Duration::from_millis(500);
+/// A later alarm is set by a later `tidy`.
+const ALARM_REACH: Duration = Duration::from_secs(2);
+
+pub struct Board {
+    settings: Arc<Settings>,
+    pub clock: Clock,
+    /// Requests start only until then.
+    pub lease_until: Instant,
+    closing: bool,
+    lanes: HashMap<i32, Lane>,
+    slots: Budget,
+    bytes: Budget,
+
+    to_claim: Turns,
+    early: HashMap<i32, Vec<Wake>>,
+    early_bytes: usize,
+    shed_until: HashMap<i32, Timestamp>,
+    to_read: Turns,
+    to_load: Turns,
+    short_of_slots: Turns,
+    short_of_bytes: Turns,
+    alarms: BTreeSet<(Timestamp, i32)>,
+    jobs: Vec<Job>,
+    unsettled: Settlement,
+    settle_at: Option<Timestamp>,
+}
+
+impl Board {
+    pub fn new(settings: Arc<Settings>, clock: Clock, lease_until: Instant) -> Self {
+        Self {
+            slots: Budget::new(settings.workers),
+            bytes: Budget::new(settings.memory_bytes),
+            settings,
+            clock,
+            lease_until,
+            closing: false,
+            lanes: HashMap::new(),
+            to_claim: Turns::default(),
+            early: HashMap::new(),
+            early_bytes: 0,
+            shed_until: HashMap::new(),
+            to_read: Turns::default(),
+            to_load: Turns::default(),
+            short_of_slots: Turns::default(),
+            short_of_bytes: Turns::default(),
+            alarms: BTreeSet::new(),
+            jobs: Vec::new(),
+            unsettled: Settlement::default(),
+            settle_at: None,
+        }
+    }
+
+    pub fn lanes_held(&self) -> usize {
+        self.lanes.len()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.slots.used()
+    }
+
+    /// Lanes have work, or have been edited.
+    pub fn wake(&mut self, wakes: Vec<Wake>) {
+        let now = self.clock.now();
+        for wake in wakes {
+            let number = wake.subscription;
+            if let Some(lane) = self.lanes.get_mut(&number) {
+                lane.receive(wake, &self.bytes, now);
+                self.review(number, now);
+            } else if !self.closing && !self.shed_until.contains_key(&number) {
+                self.to_claim.join(number);
+                let size: usize = wake.handover.iter().flat_map(|it| &it.work).map(|(ticket, _)| ticket.size).sum();
+                if size > 0 && self.early_bytes + size <= EARLY_BYTES {
+                    self.early_bytes += size;
+                    self.early.entry(number).or_default().push(wake);
+                }
+            }
+        }
+    }
+
+    /// Returns what became of the delivery, unless it is simply back in line.
+    pub fn finish(&mut self, job: Job, sent: Sent) -> Option<Fate> {
+        let (number, now) = (job.subscription.number, self.clock.now());
+        let (outcome, notices) = self.lanes.get_mut(&number)?.finish(&job, sent, now, rand::random());
+        let fate = outcome.as_ref().map(|outcome| outcome.fate);
+        self.unsettled.notices.extend(notices);
+        outcome.into_iter().for_each(|outcome| self.add_outcome(outcome, now));
+        drop(job);
+        // Those who were waiting for the freed slot and bytes come before the lane that freed them.
+        for next in [self.short_of_slots.next(), self.short_of_bytes.next(), Some(number)].into_iter().flatten() {
+            self.review(next, now);
+        }
+        fate
+    }
+
+    /// The requests to start now, and when to ask again.
+    pub fn take_jobs(&mut self) -> (Vec<Job>, Option<Instant>) {
+        let now = self.clock.now();
+        while let Some(&(_, number)) = self.alarms.first().filter(|(time, _)| *time <= now) {
+            self.alarms.pop_first();
+            self.review(number, now);
+        }
+        (std::mem::take(&mut self.jobs), self.alarms.first().map(|(time, _)| self.clock.instant_of(*time)))
+    }
+
+    /// When the clerk next has something to do, its polls aside.
+    pub fn clerk_due(&self) -> Option<Timestamp> {
+        let is_waiting = [&self.to_claim, &self.to_read, &self.to_load].iter().any(|turns| !turns.is_empty());
+        if is_waiting { Some(Timestamp::MIN) } else { self.settle_at }
+    }
+
+    pub fn take_settlement(&mut self) -> Option<Settlement> {
+        self.settle_at.filter(|&time| time <= self.clock.now())?;
+        let later = self.unsettled.outcomes.split_off(self.unsettled.outcomes.len().min(SETTLE_BATCH));
+        self.settle_at = self.settle_at.filter(|_| !later.is_empty());
+        let mut settlement =
+            std::mem::replace(&mut self.unsettled, Settlement { outcomes: later, ..Default::default() });
+        for outcome in &settlement.outcomes {
+            let lane = self.lanes.get_mut(&id::subscription_of(outcome.ticket.delivery));
+            settlement.lanes.extend(lane.and_then(Lane::report));
+        }
+        Some(settlement)
+    }
+
+    pub fn settled(&mut self, outcomes: &[Outcome], woken: Vec<Wake>) {
+        let mut touched = Turns::default();
+        for outcome in outcomes {
+            let number = id::subscription_of(outcome.ticket.delivery);
+            if let Some(lane) = self.lanes.get_mut(&number) {
+                lane.settled(outcome);
+                touched.join(number);
+            }
+        }
+        self.wake(woken);
+        self.review_each(touched.take(usize::MAX));
+    }
+
+    pub fn take_claims(&mut self) -> Vec<i32> {
+        // A lane whose release is on its way must not be taken again before that is committed.
+        if self.unsettled.lanes.is_empty() { self.to_claim.take(LANE_BATCH) } else { Vec::new() }
+    }
+
+    /// `claims` answers `asked`. The rest are another replica's, or gone.
+    pub fn claimed(&mut self, asked: &[i32], claims: Vec<Claim>) {
+        let (now, Settings { policy, breaker, .. }) = (self.clock.now(), &*self.settings.clone());
+        let mut refused: HashSet<i32> = asked.iter().copied().collect();
+        for claim in claims {
+            refused.remove(&claim.subscription.number);
+            match self.lanes.entry(claim.subscription.number) {
+                Entry::Occupied(lane) => lane.into_mut().reload(claim, policy, now),
+                Entry::Vacant(place) => place.insert(Lane::new(claim, policy, *breaker, now)).draining = self.closing,
+            }
+        }
+        for &number in asked {
+            let early = self.early.remove(&number).unwrap_or_default();
+            let Some(lane) = self.lanes.get_mut(&number) else { continue };
+            lane.draining |= refused.contains(&number);
+            early.into_iter().for_each(|wake| lane.receive(wake, &self.bytes, now));
+            self.review(number, now);
+        }
+        if self.early.is_empty() {
+            self.early_bytes = 0;
+        }
+    }
+
+    pub fn forget_handovers(&mut self) {
+        (self.early, self.early_bytes) = (HashMap::new(), 0);
+    }
+
+    /// What to read from the queue, and the deliveries to leave out.
+    pub fn take_looks(&mut self) -> (Vec<Look>, Vec<Uuid>) {
+        let now = self.clock.now();
+        let lanes: Vec<_> = self.to_read.take(LANE_BATCH).iter().filter_map(|number| self.lanes.get(number)).collect();
+        (lanes.iter().flat_map(|lane| lane.looks(now)).collect(), lanes.iter().flat_map(|lane| lane.known()).collect())
+    }
+
+    pub fn read(&mut self, looks: &[Look], mut fronts: HashMap<(i32, bool), Front>) {
+        let now = self.clock.now();
+        for look in looks {
+            match (self.lanes.get_mut(&look.subscription), fronts.remove(&(look.subscription, look.bulk))) {
+                (Some(lane), Some(front)) => lane.read(look, front, now),
+                // Its owner was erased.
+                (Some(lane), None) => lane.draining = true,
+                (None, _) => {}
+            }
+        }
+        self.review_each(looks.iter().map(|look| look.subscription));
+    }
+
+    /// The lanes that want events, and those events' ids.
+    pub fn take_loads(&mut self) -> (Vec<i32>, Vec<Uuid>) {
+        let (mut numbers, mut events, bytes_before) = (Vec::new(), Vec::new(), self.bytes.used());
+        while events.len() < LOAD_BATCH && self.bytes.used() < bytes_before + LOAD_BATCH_BYTES {
+            let Some(number) = self.to_load.next() else { break };
+            if self.lanes.get_mut(&number).is_some_and(|lane| !lane.reserve(&self.bytes, &mut events)) {
+                self.short_of_bytes.join(number);
+            }
+            numbers.push(number);
+        }
+        (numbers, events)
+    }
+
+    /// With no `events`, the read failed.
+    pub fn loaded(&mut self, numbers: Vec<i32>, events: Option<&HashMap<Uuid, Arc<Event>>>) {
+        for number in &numbers {
+            match (self.lanes.get_mut(number), events) {
+                (Some(lane), Some(events)) => lane.load(events),
+                (Some(lane), None) => lane.unreserve(),
+                (None, _) => {}
+            }
+        }
+        self.review_each(numbers);
+    }
+
+    /// Releases idle and drained lanes, and looks the others over in case one was passed by.
+    pub fn tidy(&mut self) {
+        let now = self.clock.now();
+        self.shed_until.retain(|_, until| *until > now);
+        for (number, lane) in self.lanes.extract_if(|_, lane| lane.should_release(now)) {
+            if lane.draining {
+                self.shed_until.insert(number, after(now, SHED_PAUSE));
+            }
+            self.unsettled.lanes.push(lane.release(now));
+            self.settle_at = Some(now);
+        }
+        self.short_of_bytes = Turns::default();
+        self.review_each(self.lanes.keys().copied().collect::<Vec<_>>());
+    }
+
+    /// Drains lanes down to a fair share, if it holds well over one.
+    pub fn shed(&mut self, share: usize) {
+        let mut kept: Vec<_> = self.lanes.values_mut().filter(|lane| !lane.draining).collect();
+        if kept.len() > share + share / 4 {
+            kept.sort_by_key(|lane| Reverse(lane.in_flight()));
+            kept.into_iter().skip(share).for_each(|lane| lane.draining = true);
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.closing = true;
+        self.lanes.values_mut().for_each(|lane| lane.draining = true);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closing && self.lanes.is_empty() && self.unsettled.len() == 0
+    }
+
+    /// The time, and the deliveries that have expired by then but are this replica's to settle.
+    pub fn expiry(&self) -> (Timestamp, Vec<Uuid>) {
+        let now = self.clock.now();
+        (now, self.lanes.values().flat_map(|lane| lane.taken_and_expired(now)).collect())
+    }
+
+    pub fn lane_to_hasten(&self) -> Option<i32> {
+        self.lanes.iter().find(|(_, lane)| lane.wants_hastening).map(|(&number, _)| number)
+    }
+
+    pub fn hastened(&mut self, number: i32) {
+        self.lanes.entry(number).and_modify(|lane| lane.wants_hastening = false);
+    }
+
+    fn review_each(&mut self, numbers: impl IntoIterator<Item = i32>) {
+        let now = self.clock.now();
+        numbers.into_iter().for_each(|number| self.review(number, now));
+    }
+
+    /// Lets the lane do all that it can, and lists it for whatever it lacks.
+    fn review(&mut self, number: i32, now: Timestamp) {
+        let may_start = now < self.clock.time_of(self.lease_until);
+        while let Some(lane) = self.lanes.get_mut(&number).filter(|_| may_start) {
+            match lane.step(&self.slots, now) {
+                Step::Send(job) => self.jobs.push(job),
+                Step::Skip(outcome) => self.add_outcome(outcome, now),
+                Step::Starved => {
+                    self.short_of_slots.join(number);
+                    break;
+                }
+                Step::Rest => break,
+            }
+        }
+        let Some(lane) = self.lanes.get(&number).filter(|lane| !lane.draining) else { return };
+        if lane.is_stale() {
+            self.to_claim.join(number);
+        }
+        if lane.looks(now).next().is_some() {
+            self.to_read.join(number);
+        }
+        if lane.wants_events() && !self.short_of_bytes.has(number) {
+            self.to_load.join(number);
+        }
+        self.alarms.extend(lane.alarm(now).filter(|&time| time < after(now, ALARM_REACH)).map(|it| (it, number)));
+    }
+
+    fn add_outcome(&mut self, outcome: Outcome, now: Timestamp) {
+        let keys = outcome.ticket.keys;
+        let holds_others_up = keys.ordering.is_some() || keys.throttle.is_some();
+        let deadline = match outcome.fate {
+            _ if holds_others_up || self.unsettled.outcomes.len() >= SETTLE_BATCH => now,
+            Fate::RetryAt(due_at) => due_at.min(after(now, SETTLE_LINGER)),
+            _ => after(now, SETTLE_LINGER),
+        };
+        self.settle_at = Some(self.settle_at.map_or(deadline, |earlier| earlier.min(deadline)));
+        self.unsettled.outcomes.push(outcome);
+    }
+}

@@ -1,0 +1,45 @@
+//! How many requests a lane may have in flight. It must earn them, so dead endpoints cannot fill the slots.
+
+use crate::delivery::outcome::Reply;
+
+/// With two, one hanging request does not stop the lane.
+const SMALLEST: usize = 2;
+
+pub struct Window {
+    earned: usize,
+}
+
+impl Window {
+    pub fn new() -> Self {
+        Self { earned: SMALLEST }
+    }
+
+    pub fn size(&self, max_concurrency: u32) -> usize {
+        self.earned.min(max_concurrency as usize)
+    }
+
+    /// One more for each answer doubles it every round trip.
+    pub fn observe(&mut self, reply: &Reply, max_concurrency: u32) {
+        self.earned = match reply {
+            Reply::Answered { .. } => self.size(max_concurrency) + 1,
+            Reply::TimedOut | Reply::Failed(_) => self.earned / 2,
+        }
+        .max(SMALLEST);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::delivery::outcome::tests::answer;
+
+    #[test]
+    fn grows_with_answers_up_to_the_limit_and_falls_on_a_time_out() {
+        let mut window = Window::new();
+        assert_eq!([window.size(32), window.size(1)], [2, 1]);
+        (0..100).for_each(|_| window.observe(&answer(200), 32));
+        assert_eq!(window.size(32), 32);
+        window.observe(&Reply::TimedOut, 32);
+        assert_eq!(window.size(32), 16);
+    }
+}

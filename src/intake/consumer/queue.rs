@@ -1,0 +1,104 @@
+//! The calls that intake makes to one SQS queue.
+
+use std::time::Duration;
+
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_sqs::types::MessageSystemAttributeName::{MessageGroupId, SentTimestamp};
+use aws_sdk_sqs::types::{
+    ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry, QueueAttributeName,
+};
+use aws_sdk_sqs::{Client, types};
+use jiff::Timestamp;
+
+use crate::aws;
+use crate::delivery::backoff::Backoff;
+use crate::event::{Attribute, Message, time};
+
+pub const DEFAULT_RETENTION: Duration = Duration::from_secs(4 * 86_400);
+/// After that the message simply comes back, and is seen to be a repeat.
+const DELETE_TRIES: u32 = 4;
+
+pub struct Queue {
+    sqs: Client,
+    url: String,
+}
+
+impl Queue {
+    pub fn new(sqs: Client, url: &str) -> Self {
+        Self { sqs, url: url.to_owned() }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn name(&self) -> &str {
+        aws::name_of(&self.url)
+    }
+
+    /// How long the queue keeps a message.
+    pub async fn retention(&self) -> anyhow::Result<Duration> {
+        let seconds = aws::queue_number(&self.sqs, &self.url, QueueAttributeName::MessageRetentionPeriod).await?;
+        Ok(Duration::from_secs(seconds))
+    }
+
+    /// Returns the producers' messages and their receipt handles.
+    pub async fn receive(&self, most: usize, wait: Duration) -> anyhow::Result<(Vec<Message>, Vec<String>)> {
+        let timeouts = TimeoutConfig::builder().operation_timeout(wait + aws::CALL_TIMEOUT).build();
+        let request = self.sqs.receive_message().queue_url(&self.url).message_attribute_names("All");
+        let request = request.set_message_system_attribute_names(Some(vec![SentTimestamp, MessageGroupId]));
+        let request = request.max_number_of_messages(most.try_into()?).wait_time_seconds(wait.as_secs().try_into()?);
+        let config = aws_sdk_sqs::Config::builder().timeout_config(timeouts).retry_config(RetryConfig::disabled());
+        let reply = request.customize().config_override(config).send().await.map_err(aws::failure)?;
+        Ok(reply.messages.unwrap_or_default().into_iter().map(|received| self.read(received)).unzip())
+    }
+
+    /// A batch can fail in part, with HTTP 200.
+    pub async fn delete(&self, handles: &[String]) {
+        let entry = |(index, handle): (usize, &String)| {
+            DeleteMessageBatchRequestEntry::builder().id(index.to_string()).receipt_handle(handle).build().ok()
+        };
+        let mut entries: Vec<_> = handles.iter().enumerate().filter_map(entry).collect();
+        for failures in 1..=DELETE_TRIES {
+            let request = self.sqs.delete_message_batch().queue_url(&self.url).set_entries(Some(entries.clone()));
+            if let Ok(reply) = request.send().await {
+                entries.retain(|entry| reply.failed.iter().any(|failed| failed.id == entry.id));
+            }
+            if entries.is_empty() {
+                return;
+            }
+            tokio::time::sleep(Backoff::SERVICE.wait(failures, rand::random())).await;
+        }
+        tracing::warn!(queue = self.name(), count = entries.len(), "stored messages could not be deleted");
+    }
+
+    /// Makes the messages visible again. If this fails, their visibility timeout does the same.
+    pub async fn release(&self, handles: &[String]) {
+        let entry = |(index, handle): (usize, &String)| {
+            let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(index.to_string());
+            entry.receipt_handle(handle).visibility_timeout(0).build().ok()
+        };
+        let entries = handles.iter().enumerate().filter_map(entry).collect();
+        _ = self.sqs.change_message_visibility_batch().queue_url(&self.url).set_entries(Some(entries)).send().await;
+    }
+
+    fn read(&self, received: types::Message) -> (Message, String) {
+        let mut system = received.attributes.unwrap_or_default();
+        let attributes = received.message_attributes.into_iter().flatten();
+        let message = Message {
+            body: received.body.unwrap_or_default().into(),
+            attributes: attributes
+                .map(|(name, it)| (name, Attribute::new(&it.data_type, it.string_value().unwrap_or_default())))
+                .collect(),
+            queue: self.name().to_owned(),
+            sqs_id: received.message_id.unwrap_or_default(),
+            sns_id: None,
+            topic: None,
+            taken_at: system.get(&SentTimestamp).and_then(|sent| time::parse(sent)).unwrap_or_else(Timestamp::now),
+            // On a standard queue a group id means fairness, not order.
+            fifo_group: system.remove(&MessageGroupId).filter(|_| aws::is_fifo(&self.url)),
+        };
+        (message.unwrap_sns(), received.receipt_handle.unwrap_or_default())
+    }
+}

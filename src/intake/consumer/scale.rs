@@ -1,0 +1,74 @@
+//! How many polls to keep open, and how many messages each asks for.
+
+use crate::aws::BATCH_ENTRIES;
+
+/// At 20 ms a call, this many carry about 20,000 messages a second.
+const MOST_POLLS: usize = 128;
+/// What all open polls together should bring in, judging by the size of recent messages.
+const TARGET_BYTES: usize = 12 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Haul {
+    pub asked: usize,
+    pub got: usize,
+    /// In bytes.
+    pub largest: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Scale {
+    extra_polls: usize,
+    message_bytes: usize,
+}
+
+impl Scale {
+    pub fn polls(&self) -> usize {
+        (1 + self.extra_polls).min(self.messages_that_fit() / self.batch())
+    }
+
+    pub fn batch(&self) -> usize {
+        (self.messages_that_fit() / 2).clamp(1, BATCH_ENTRIES)
+    }
+
+    /// SQS samples its servers, so even with a backlog a poll may come back short.
+    pub fn observe(&mut self, haul: Haul) {
+        self.extra_polls = match haul.got {
+            0 => self.extra_polls / 2,
+            got if got * 2 >= haul.asked => (self.extra_polls + 1).min(MOST_POLLS - 1),
+            // One stays open while another commits.
+            _ => self.extra_polls.saturating_sub(1).max(1),
+        };
+        if let Some(largest) = haul.largest {
+            self.message_bytes = largest.max(self.message_bytes - self.message_bytes / 16);
+        }
+    }
+
+    fn messages_that_fit(&self) -> usize {
+        (TARGET_BYTES / self.message_bytes.max(1)).max(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_backlog_of(bytes: usize) -> Scale {
+        let mut scale = Scale::default();
+        (0..500).for_each(|_| scale.observe(Haul { asked: 10, got: 10, largest: Some(bytes) }));
+        scale
+    }
+
+    #[test]
+    fn grows_with_a_backlog_and_shrinks_to_one_when_idle() {
+        let mut scale = after_backlog_of(1024);
+        assert_eq!((scale.polls(), scale.batch()), (MOST_POLLS, 10));
+        (0..7).for_each(|_| scale.observe(Haul { asked: 10, got: 0, largest: None }));
+        assert_eq!(scale.polls(), 1);
+    }
+
+    #[test]
+    fn asks_for_fewer_when_messages_are_large() {
+        let scale = after_backlog_of(1 << 20);
+        assert_eq!(scale.polls() * scale.batch(), 12);
+    }
+}
