@@ -7,11 +7,20 @@
 #[macro_use]
 mod named;
 
+mod api;
 mod aws;
 mod cli;
+mod daemon;
 mod delivery;
+mod dispatch;
 mod dlq;
 mod event;
+mod intake;
+mod metrics;
+mod outage;
+mod roots;
+mod store;
+mod subscription;
 
 pub use cli::run;
 

@@ -11,9 +11,11 @@ mod health;
 mod input;
 mod json;
 mod lookup;
+mod migrate;
 mod provision;
 mod publish;
 mod rejected;
+mod serve;
 mod sink;
 mod status;
 mod stop;
@@ -35,6 +37,8 @@ Example, each line in a terminal of its own:
 #[derive(Parser)]
 #[command(name = "fanhook", version, after_help = EXAMPLE, max_term_width = 120)]
 enum Command {
+    Serve(Box<serve::Args>),
+    Migrate(Box<migrate::Args>),
     Publish(publish::Args),
     Provision(provision::Args),
     Subscriptions(subscriptions::Args),
@@ -52,6 +56,8 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Serve(args) => serve::run(*args).await,
+            Self::Migrate(args) => migrate::run(*args).await,
             Self::Publish(args) => publish::run(args).await,
             Self::Provision(args) => provision::run(args).await,
             Self::Subscriptions(args) => subscriptions::run(args).await,

@@ -17,7 +17,8 @@ pub fn text(event: &Event, subscription: Uuid) -> String {
         event.occurred_at,
     );
     let mut buffer = Uuid::encode_buffer();
-    [&head, &event.data, r#","subscriptionId":""#, subscription.hyphenated().encode_lower(&mut buffer), r#""}"#].concat()
+    [&head, &event.data, r#","subscriptionId":""#, subscription.hyphenated().encode_lower(&mut buffer), r#""}"#]
+        .concat()
 }
 
 /// For embedding in other JSON.

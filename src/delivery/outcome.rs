@@ -23,7 +23,11 @@ pub struct Policy {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
-    Answered { status: u16, body: Vec<u8>, retry_after: Option<Duration> },
+    Answered {
+        status: u16,
+        body: Vec<u8>,
+        retry_after: Option<Duration>,
+    },
     TimedOut,
     /// No answer for another reason, in words that hold no URL.
     Failed(String),

@@ -1,0 +1,135 @@
+//! The JSON API. Every reply is a JSON object, `/metrics` aside, and none is a redirect.
+
+mod admin;
+mod auth;
+mod callers;
+mod dead_letters;
+mod deliveries;
+mod error;
+mod events;
+mod filters;
+mod input;
+mod openapi;
+mod probes;
+mod publish;
+mod server;
+mod subscriptions;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use tokio::sync::Semaphore;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::delivery::outcome::Policy;
+use crate::intake::Intake;
+use crate::intake::consumer::Consumer;
+use crate::metrics::Metrics;
+use crate::store::Store;
+use crate::subscription::Rules;
+pub use callers::{Callers, Jwt};
+use error::ApiError;
+pub use server::serve;
+
+const OWNER_PREFIX: &str = "/api/v1/webhooks";
+const ADMIN_PREFIX: &str = "/api/v1/admin";
+
+pub struct Settings {
+    pub callers: Callers,
+    pub rules: Rules,
+    pub policy: Policy,
+    pub max_subscriptions_per_owner: u32,
+    pub retention: Duration,
+}
+
+pub struct Api {
+    settings: Settings,
+    store: Store,
+    intake: Arc<Intake>,
+    metrics: Arc<Metrics>,
+    probes: probes::Probes,
+    /// One permit for each byte of the large request bodies in memory.
+    body_memory: Arc<Semaphore>,
+}
+
+type State = axum::extract::State<Arc<Api>>;
+type Reply<T> = Result<axum::Json<T>, ApiError>;
+/// A reply with a status other than 200.
+type StatusReply<T> = Result<(axum::http::StatusCode, axum::Json<T>), ApiError>;
+
+impl Api {
+    pub fn new(
+        settings: Settings,
+        store: &Store,
+        intake: Arc<Intake>,
+        consumers: Vec<Arc<Consumer>>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        Self {
+            settings,
+            store: store.for_api(),
+            intake,
+            metrics,
+            probes: probes::Probes::new(store.clone(), consumers),
+            body_memory: Arc::new(Semaphore::new(input::BODY_MEMORY_BYTES)),
+        }
+    }
+
+    fn into_router(self) -> Router {
+        let (router, document) = OpenApiRouter::new()
+            .nest(OWNER_PREFIX, owner_routes())
+            .nest(ADMIN_PREFIX, admin_routes())
+            .routes(routes!(probes::health))
+            .routes(routes!(probes::ready))
+            .routes(routes!(probes::health_ready))
+            .routes(routes!(probes::metrics))
+            .split_for_parts();
+        let document = openapi::complete(document);
+        router
+            .route(openapi::PATH, get(async move || openapi::reply(document)))
+            .fallback(async || ApiError::not_found("route"))
+            .method_not_allowed_fallback(async || ApiError::method_not_allowed())
+            .with_state(Arc::new(self))
+    }
+}
+
+/// For one owner under its own prefix, and across owners under the admin's.
+fn scoped_routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::new()
+        .routes(routes!(subscriptions::list_subscriptions))
+        .routes(routes!(subscriptions::get_subscription))
+        .routes(routes!(deliveries::list_deliveries))
+        .routes(routes!(deliveries::get_delivery))
+        .routes(routes!(deliveries::list_attempts))
+        .routes(routes!(deliveries::replay_delivery))
+        .routes(routes!(deliveries::stats))
+        .routes(routes!(dead_letters::list_dead_letters))
+        .routes(routes!(dead_letters::summarise_dead_letters))
+        .routes(routes!(dead_letters::replay_dead_letters))
+        .routes(routes!(dead_letters::discard_dead_letters))
+        .routes(routes!(events::list_events))
+}
+
+fn owner_routes() -> OpenApiRouter<Arc<Api>> {
+    scoped_routes()
+        .routes(routes!(subscriptions::create_subscription))
+        .routes(routes!(subscriptions::update_subscription))
+        .routes(routes!(subscriptions::delete_subscription))
+        .routes(routes!(subscriptions::rotate_secret))
+        .routes(routes!(subscriptions::test_subscription))
+        .routes(routes!(subscriptions::backfill_subscription))
+        .routes(routes!(events::list_event_types))
+        .routes(routes!(publish::publish_events))
+}
+
+fn admin_routes() -> OpenApiRouter<Arc<Api>> {
+    scoped_routes()
+        .routes(routes!(admin::list_rejected))
+        .routes(routes!(admin::retry_rejected))
+        .routes(routes!(admin::status))
+        .routes(routes!(admin::erase_owner))
+        .routes(routes!(admin::erase_event))
+}

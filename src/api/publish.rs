@@ -1,0 +1,144 @@
+//! `POST /events`.
+
+use axum::Json;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::auth::Producer;
+use super::error::ApiError;
+use super::input::{Time, parse_json, read_body};
+use super::{State, StatusReply};
+use crate::event::{self, Event, MAX_NAME_BYTES, Reason, check_name, time};
+use crate::intake::Outcome;
+
+const MAX_BODY_BYTES: usize = 8 << 20;
+const MAX_EVENTS: usize = 1000;
+const IDEMPOTENCY_HEADER: &str = "Idempotency-Key";
+/// The source of an event that states none.
+const DEFAULT_SOURCE: &str = "api";
+
+/// Describes the body, which is read in two steps so that an error can name its event.
+#[derive(ToSchema)]
+#[serde(untagged)]
+#[expect(dead_code)]
+enum NewEvents<'a> {
+    One(NewEvent<'a>),
+    Many { events: Vec<NewEvent<'a>> },
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct NewEvent<'a> {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(borrow)]
+    #[schema(value_type = Value)]
+    data: &'a RawValue,
+    id: Option<String>,
+    source: Option<String>,
+    occurred_at: Option<Time>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Batch<'a> {
+    #[serde(borrow)]
+    events: Vec<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Shape {
+    events: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Published {
+    events: Vec<PublishedEvent>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct PublishedEvent {
+    id: String,
+    outcome: Outcome,
+    /// How many were created.
+    deliveries: usize,
+}
+
+/// Publish one event or a batch. The reply comes after the commit
+#[utoipa::path(
+    post, path = "/events", request_body = NewEvents, responses((status = ACCEPTED, body = Published)),
+    params(("Idempotency-Key" = Option<String>, Header, description = "The id of an event that has none")),
+)]
+pub async fn publish_events(api: State, Producer(owner): Producer, request: Request) -> StatusReply<Published> {
+    let key = request.headers().get(IDEMPOTENCY_HEADER).filter(|key| !key.is_empty());
+    let key = key.map(|key| str::from_utf8(key.as_bytes()).map(str::to_owned)).transpose();
+    let key = key.map_err(|_| ApiError::invalid(IDEMPOTENCY_HEADER, "must be UTF-8"))?;
+    let (body, _memory) = read_body(request, &api, MAX_BODY_BYTES).await?;
+    let events = read_events(&body, &owner, key.as_deref())?;
+    drop(body);
+
+    let ids: Vec<_> = events.iter().map(|event| event.id.clone()).collect();
+    let receipts = api.intake.accept(events).await?;
+    let events = ids.into_iter().zip(receipts).map(|(id, it)| PublishedEvent {
+        id,
+        outcome: it.outcome,
+        deliveries: it.deliveries,
+    });
+    Ok((StatusCode::ACCEPTED, Json(Published { events: events.collect() })))
+}
+
+/// One bad event refuses the whole request, before anything is stored.
+fn read_events(body: &[u8], owner: &str, key: Option<&str>) -> Result<Vec<Event>, ApiError> {
+    if parse_json::<Shape>(body, "")?.events.is_none() {
+        let json = str::from_utf8(body).map_err(|_| ApiError::invalid_json("the body is not UTF-8"))?;
+        return Ok(vec![read_event(json, "", owner, key.map(str::to_owned))?]);
+    }
+    let Batch { events } = parse_json(body, "")?;
+    match events.len() {
+        0 => return Err(ApiError::invalid("events", "must hold at least one event")),
+        1..=MAX_EVENTS => {}
+        _ => return Err(ApiError::too_large(format!("events: may hold at most {MAX_EVENTS} events"))),
+    }
+    let read = |(index, json): (usize, &RawValue)| {
+        read_event(json.get(), &format!("events[{index}]"), owner, key.map(|key| format!("{key}:{index}")))
+    };
+    events.into_iter().enumerate().map(read).collect()
+}
+
+fn read_event(json: &str, at: &str, owner: &str, key: Option<String>) -> Result<Event, ApiError> {
+    let place = |field: &str| if at.is_empty() { field.to_owned() } else { format!("{at}.{field}") };
+    event::check_bounds(json).map_err(|rejection| match rejection.reason {
+        Reason::TooLarge => ApiError::too_large(format!("{}: {rejection}", place("data"))),
+        _ => ApiError::invalid(&place("data"), rejection),
+    })?;
+    let NewEvent { kind, data, id, source, occurred_at } = parse_json(json.as_bytes(), at)?;
+    let key = key.filter(|_| id.is_none());
+    for (field, name) in
+        [("type", Some(&kind)), ("id", id.as_ref()), ("source", source.as_ref()), (IDEMPOTENCY_HEADER, key.as_ref())]
+    {
+        let Some(name) = name else { continue };
+        check_name(field, name, MAX_NAME_BYTES).map_err(|rejection| ApiError::invalid(&place(field), rejection))?;
+        if name.trim().is_empty() {
+            return Err(ApiError::invalid(&place(field), "cannot be blank"));
+        }
+    }
+    if kind.starts_with("webhook.") {
+        return Err(ApiError::invalid(&place("type"), "the webhook.* types are fanhook's own"));
+    }
+    Ok(Event {
+        owner: Some(owner.to_owned()),
+        id: id.or(key).unwrap_or_else(|| format!("evt_{}", Uuid::new_v4().simple())),
+        kind,
+        source_stated: source.is_some(),
+        source: source.unwrap_or_else(|| DEFAULT_SOURCE.to_owned()),
+        occurred_at: occurred_at.map_or_else(|| time::to_micros(Timestamp::now()), |Time(time)| time),
+        data: data.get().to_owned(),
+        fifo_group: None,
+        message: Some(json.into()),
+    })
+}

@@ -1,0 +1,71 @@
+//! Accepting connections, with limits that keep slow or idle clients from holding the server.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use super::Api;
+use super::error::ApiError;
+use crate::outage::Outage;
+
+const MAX_CONNECTIONS: usize = 4096;
+/// For a request's head to arrive, and so also how long an idle connection is kept.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// After `stop` it takes no new connection, and ends once the requests under way have been answered.
+pub async fn serve(api: Api, listener: TcpListener, stop: CancellationToken) {
+    let (router, places, graceful) =
+        (api.into_router(), Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    let mut outage = Outage::of("accepting connections");
+    let next = async || (places.clone().acquire_owned().await, listener.accept().await);
+    while let Some((place, accepted)) = stop.run_until_cancelled(next()).await {
+        let stream = match accepted {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tokio::time::sleep(outage.failed(&error)).await;
+                continue;
+            }
+        };
+        outage.succeeded();
+        tune(&stream);
+        let router = router.clone();
+        let service = hyper::service::service_fn(move |request| answer(router.clone(), request));
+        let connection = graceful.watch(http.serve_connection(TokioIo::new(stream), service));
+        tokio::spawn(async move {
+            _ = connection.await;
+            drop(place);
+        });
+    }
+    drop(listener);
+    graceful.shutdown().await;
+}
+
+async fn answer(router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
+    // Every webhook carries this header, so no subscription can be aimed at this API.
+    if request.headers().contains_key("webhook-id") {
+        return Ok(ApiError::forbidden("this API does not receive webhooks").into_response());
+    }
+    router.oneshot(request).await
+}
+
+fn tune(stream: &TcpStream) {
+    _ = stream.set_nodelay(true);
+    // Drops a client that stops reading its reply.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(stream).set_tcp_user_timeout(Some(3 * HEAD_TIMEOUT));
+}

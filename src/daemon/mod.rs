@@ -1,0 +1,202 @@
+//! The daemon: its settings, its parts wired together, and a clean stop.
+
+pub mod database;
+pub mod hooks_file;
+pub mod logging;
+pub mod settings;
+mod supervisor;
+mod workers;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use crate::api::{self, Api};
+use crate::aws;
+use crate::dispatch::{Dispatcher, Sender};
+use crate::dlq::relay::{DeadLetterQueue, Relay};
+use crate::intake::consumer::Consumer;
+use crate::intake::{self, Intake};
+use crate::metrics::Metrics;
+use crate::store::Store;
+use crate::subscription::Subscription;
+use database::Database;
+use hooks_file::Hooks;
+use settings::Settings;
+use supervisor::Supervisor;
+
+/// For the last words to the database, after the workers have ended.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Runs until SIGTERM or SIGINT. Calls `on_listening` once the API answers.
+pub async fn serve(settings: Settings, on_listening: impl FnOnce(SocketAddr)) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    // Every request in flight is a file descriptor, and the usual soft limit is 1,024.
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
+    // All that can be refused without the database is refused before a private one is started.
+    let hooks = settings.hooks_file.as_ref().map(|path| hooks_file::read(path, &settings.api.rules)).transpose()?;
+    let sender = Sender::new(&settings.sender)?;
+    let listener = TcpListener::bind((settings.host.as_str(), settings.port)).await;
+    let listener =
+        listener.with_context(|| format!("HOST and PORT: cannot listen on {}:{}", settings.host, settings.port))?;
+    let address = listener.local_addr()?;
+    warn_of_risks(&settings);
+
+    let database = Database::start(&settings.database, settings.keyring.clone()).await?;
+    let served = async {
+        database.store.migrate().await?;
+        let running = Running::start(settings, &database.store, hooks, sender, listener).await?;
+        tracing::info!(address = address.to_string(), version = env!("CARGO_PKG_VERSION"), "listening");
+        on_listening(address);
+        running.until_stopped(&mut signals).await;
+        Ok(())
+    };
+    let served = served.await;
+    database.close().await;
+    served
+}
+
+struct Running {
+    workers: Supervisor,
+    /// Stopped last, since the others wait on it.
+    committer: Supervisor,
+    dispatcher: Option<Arc<Dispatcher>>,
+    hooks: Arc<Hooks>,
+    shutdown_timeout: Duration,
+}
+
+impl Running {
+    async fn start(
+        settings: Settings,
+        store: &Store,
+        file_hooks: Option<Vec<Subscription>>,
+        sender: Sender,
+        listener: TcpListener,
+    ) -> anyhow::Result<Self> {
+        let metrics = Metrics::new();
+        let (mut workers, mut committer) = (Supervisor::new(metrics.clone()), Supervisor::new(metrics.clone()));
+        let sqs = sqs_client(&settings).await?;
+
+        // Before any event is taken in, so that none misses a hook.
+        let hooks =
+            Arc::new(Hooks::new(settings.hooks_file.zip(file_hooks), &settings.api.rules, store.clone(), &metrics));
+        hooks.sync().await?;
+        workers.spawn("hooks", hooks.clone(), workers::hooks);
+
+        let (catalogue, policy) = (settings.api.rules.catalogue.clone(), settings.api.policy);
+        let intake = Intake::new(
+            intake::Settings { fields: settings.fields, catalogue, policy },
+            store.clone(),
+            metrics.clone(),
+        );
+        let intake = Arc::new(intake);
+        committer.spawn("intake", intake.clone(), workers::committer);
+        workers.spawn("retention", (store.clone(), settings.api.retention), workers::retention);
+
+        let mut consumers = Vec::new();
+        for (url, (sqs, wait)) in
+            settings.queue_urls.iter().filter_map(|url| Some((url, sqs.clone().zip(settings.consumer_wait)?)))
+        {
+            consumers.push(Arc::new(Consumer::new(sqs, url, wait, intake.clone())));
+        }
+        consumers.iter().for_each(|consumer| workers.spawn("consumer", consumer.clone(), workers::consumer));
+
+        let dispatcher =
+            settings.dispatch.map(|it| Arc::new(Dispatcher::new(it, store.clone(), sender, metrics.clone())));
+        if let Some(dispatcher) = &dispatcher {
+            let dlq = sqs
+                .zip(settings.dlq_url)
+                .map(|(sqs, url)| DeadLetterQueue::new(sqs, url, settings.dlq_include_payload));
+            let relay = Arc::new(Relay::new(store.clone(), dlq, metrics.clone()));
+            workers.spawn("dispatcher", dispatcher.clone(), workers::dispatcher);
+            workers.spawn("relay", (relay, store.clone()), workers::relay);
+            workers.spawn("notices", (intake.clone(), store.clone()), workers::notices);
+        }
+
+        let api = Api::new(settings.api, store, intake, consumers, metrics);
+        workers.spawn_once(api::serve(api, listener, workers.stop.clone()));
+        Ok(Self { workers, committer, dispatcher, hooks, shutdown_timeout: settings.shutdown_timeout })
+    }
+
+    async fn until_stopped(mut self, signals: &mut Signals) {
+        loop {
+            tokio::select! {
+                () = signals.stop.next() => break,
+                _ = signals.hang_up.recv() => self.hooks.ask_to_reload(),
+            }
+        }
+        tracing::info!("stopping");
+        tokio::select! {
+            () = async { self.workers.finish().await; self.committer.finish().await } => {}
+            () = sleep(self.shutdown_timeout) => tracing::warn!("SHUTDOWN_TIMEOUT_SECONDS has passed; what is unfinished will be repeated"),
+            () = signals.stop.next() => tracing::warn!("told again to stop; what is unfinished will be repeated"),
+        }
+        self.workers.abort().await;
+        self.committer.abort().await;
+        // If these fail, the lease and the listing lapse by themselves.
+        let farewell = async {
+            if let Some(dispatcher) = &self.dispatcher {
+                dispatcher.resign().await?;
+            }
+            self.hooks.leave().await
+        };
+        _ = timeout(FAREWELL_TIMEOUT, farewell).await;
+        tracing::info!("stopped");
+    }
+}
+
+struct Signals {
+    stop: StopSignals,
+    hang_up: Signal,
+}
+
+struct StopSignals([Signal; 2]);
+
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        let stop = StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
+        Ok(Self { stop, hang_up: signal(SignalKind::hangup())? })
+    }
+}
+
+impl StopSignals {
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+/// Only a replica that uses a queue loads AWS's settings.
+async fn sqs_client(settings: &Settings) -> anyhow::Result<Option<aws_sdk_sqs::Client>> {
+    let polls = settings.consumer_wait.is_some() && !settings.queue_urls.is_empty();
+    let relays = settings.dispatch.is_some() && settings.dlq_url.is_some();
+    if !polls && !relays {
+        return Ok(None);
+    }
+    let config = aws::config().await;
+    anyhow::ensure!(config.region().is_some(), "AWS_REGION must be given once a queue is set");
+    Ok(Some(aws_sdk_sqs::Client::new(&config)))
+}
+
+fn warn_of_risks(settings: &Settings) {
+    if settings.dlq_url.is_none() {
+        tracing::info!("WEBHOOK_DLQ_URL is not set: dead letters live in the database only");
+    }
+    if settings.sender.egress.allow_private {
+        tracing::warn!("ALLOW_PRIVATE_TARGETS is on: any owner can make this daemon call your private network");
+    }
+    if matches!(settings.database, database::Location::Memory) {
+        tracing::warn!("DATABASE_URL is `memory`: everything is thrown away at exit");
+    }
+}
