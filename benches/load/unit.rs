@@ -10,7 +10,7 @@ use crate::postgres::Postgres;
 use crate::workload::noise;
 
 const CLIENTS: u32 = 4;
-const INSERTS_EACH: u32 = 3_000;
+const INSERTS_EACH: u32 = 2_000;
 const ROUNDS: usize = 5;
 
 /// Postgres's CPU for one committed single-row insert of 1 KiB: the median of a few rounds of pgbench.
