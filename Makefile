@@ -1,8 +1,15 @@
 .DEFAULT_GOAL := help
-.PHONY: help bench test lint
+.PHONY: help demo test lint bench up down e2e stand-ins check-install check-fresh
+
+TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: ## Follow one event from SNS to signed webhooks, the DLQ and a replay
+	@scripts/setup compiler
+	cargo build --locked
+	@scripts/with-services .tools/clients/bin/python scripts/demo.py "$(TARGET_DIR)/debug/fanhook"
 
 test: ## Run the tests against a real Postgres and LocalStack; ONLY=name picks some
 	@scripts/setup compiler
@@ -18,3 +25,23 @@ lint: ## Check formatting, lints, types, and that there is no web UI
 bench: ## Measure the release binary against a real Postgres; ONLY=name,name picks scenarios
 	@scripts/setup compiler postgres
 	cargo bench --locked --bench load
+
+up: ## Start Postgres, LocalStack, fanhook and the sink with Docker Compose
+	@scripts/up
+
+down: ## Stop that stack; its database stays in a volume
+	@scripts/compose down
+
+e2e: ## Play the demo on a throw-away Compose stack, and check the image
+	@scripts/setup clients
+	@.tools/clients/bin/python scripts/e2e.py
+
+stand-ins: ## Build the images that Compose needs, on a host with no image registry
+	@scripts/stand-ins/build
+
+check-install: ## Install from a package and from git, and deliver an event with each binary
+	@scripts/setup compiler postgres clients
+	@.tools/clients/bin/python scripts/check_install.py "$(TARGET_DIR)"
+
+check-fresh: stand-ins ## Run the demo and the tests in bare Debian, as root and with sudo
+	@scripts/check-fresh-machine

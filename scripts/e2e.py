@@ -1,0 +1,130 @@
+"""`make e2e`: the demo's scenario on a throw-away Compose stack, then checks on the containers."""
+
+import io
+import json
+import os
+import re
+import secrets
+import subprocess
+import tarfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from processes import exit_on_signals, running
+from scenario import Stack, check, play, step
+
+SCRIPTS = Path(__file__).resolve().parent
+COMPOSE = str(SCRIPTS / "compose")
+
+
+def compose(*arguments: str) -> str:
+    return subprocess.check_output([COMPOSE, *arguments], text=True).strip()
+
+
+def inspect(service: str) -> Any:
+    container = compose("ps", "--all", "--quiet", service)
+    return json.loads(subprocess.check_output(["docker", "inspect", container]))[0]
+
+
+@contextmanager
+def containers() -> Iterator[Stack]:
+    # Its own name, volume and ports leave a stack from `make up` undisturbed.
+    os.environ.update(
+        COMPOSE_PROJECT_NAME=f"fanhook-e2e-{secrets.token_hex(4)}",
+        FANHOOK_PORT="",
+        SINK_PORT="",
+        LOCALSTACK_PORT="",
+        API_TOKEN=secrets.token_hex(),
+        SINK_SECRET=f"whsec_{secrets.token_hex()}",
+    )
+    try:
+        with running([SCRIPTS / "up"]) as up:
+            check("the stack is up and healthy", up.wait(), 0)
+        yield Stack(
+            fanhook=[COMPOSE, "exec", "-T", "fanhook", "fanhook"],
+            api_url=f"http://{compose('port', 'fanhook', '8092')}",
+            api_token=os.environ["API_TOKEN"],
+            aws_url=f"http://{compose('port', 'localstack', '4566')}",
+            sink_url=f"http://{compose('port', 'sink', '8093')}",
+            sink_url_for_daemon="http://sink:8093",
+            sink_secret=os.environ["SINK_SECRET"],
+        )
+    except BaseException:
+        subprocess.run([COMPOSE, "logs", "--tail=30"])
+        raise
+    finally:
+        print(flush=True)
+        compose("down", "--volumes")
+
+
+def is_json_object(reply: urllib3.BaseHTTPResponse) -> bool:
+    return (
+        reply.status not in range(300, 400)
+        and reply.headers.get("Content-Type", "").startswith("application/json")
+        and isinstance(reply.json(), dict)
+    )
+
+
+def check_json_only(stack: Stack) -> None:
+    step("7. Ask for HTML on every route, with every method, and on unknown paths")
+    routes = urllib3.request("GET", f"{stack.api_url}/openapi.json").json()["paths"]
+    check("the routes come from /openapi.json", "/api/v1/webhooks/deliveries" in routes, True)
+    paths = {re.sub(r"\{\w+\}", str(uuid.uuid4()), route) for route in routes} - {"/metrics"}
+    paths |= {"/", "/index.html", "/docs", "/admin", "/health/", "/api/v1/webhooks/"}
+    requests = [
+        (method, path, credentials | {"Accept": "text/html"})
+        for path in sorted(paths)
+        for method in ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+        for credentials in ({}, stack.credentials())
+    ]
+    offenders = {
+        f"{method} {path}"
+        for method, path, headers in requests
+        if not is_json_object(
+            urllib3.request(method, stack.api_url + path, headers=headers, retries=False)
+        )
+    }
+    check(f"all {len(requests)} replies are JSON objects, and none redirects", offenders, set())
+
+
+def check_guards(stack: Stack) -> None:
+    step("8. Check what the stack refuses")
+    url = f"{stack.api_url}/api/v1/webhooks/subscriptions"
+    reply = urllib3.request("GET", url, headers={"X-User-ID": "alice"})
+    check("a call with no token", reply.status, 401)
+    neighbour = {"url": "http://localstack:4566/", "eventTypes": ["*"]}
+    reply = urllib3.request("POST", url, json=neighbour, headers=stack.credentials())
+    check("a subscription to any container but the sink", reply.status, 400)
+
+
+def check_container() -> None:
+    step("9. Check the daemon's container")
+    container = inspect("fanhook")
+    filesystem = subprocess.check_output(["docker", "export", container["Id"]])
+    with tarfile.open(fileobj=io.BytesIO(filesystem)) as archive:
+        # The engine adds a few empty files that are marked executable.
+        programs = [each.name for each in archive if each.size and each.mode & 0o111]
+    check("the image holds one program and no shell", programs, ["usr/local/bin/fanhook"])
+    check("it does not run as root", container["Config"]["User"], "65532:65532")
+    check("its own health check passes", container["State"]["Health"]["Status"], "healthy")
+    compose("stop", "fanhook")
+    check("it stops cleanly within the grace period", inspect("fanhook")["State"]["ExitCode"], 0)
+
+
+def main() -> None:
+    exit_on_signals()
+    with containers() as stack:
+        play(stack)
+        check_json_only(stack)
+        check_guards(stack)
+        check_container()
+    step("Every step passed.")
+
+
+if __name__ == "__main__":
+    main()
