@@ -104,10 +104,8 @@ impl Jwt {
     }
 
     fn new(key: DecodingKey, algorithms: &[Algorithm]) -> Self {
-        let mut validation = Validation::default();
-        validation.algorithms = algorithms.to_vec();
-        validation.leeway = JWT_LEEWAY_SECONDS;
-        validation.validate_nbf = true;
+        let (algorithms, leeway) = (algorithms.to_vec(), JWT_LEEWAY_SECONDS);
+        let validation = Validation { algorithms, leeway, validate_nbf: true, ..Validation::default() };
         Self { key, validation, owner_claim: None }
     }
 
