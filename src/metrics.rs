@@ -33,6 +33,7 @@ pub struct Metrics {
     pub dlq_unpublished: Gauge,
     pub lanes_held: Gauge,
     pub in_flight: Gauge,
+    pub ready: Gauge,
 }
 
 /// A background worker's signs of life.
@@ -75,6 +76,7 @@ impl Metrics {
             dlq_unpublished: add(r, "dlq_unpublished", "Dead letters that the DLQ does not have yet", Gauge::default()),
             lanes_held: add(r, "lanes_held", "Subscriptions that this replica is serving", Gauge::default()),
             in_flight: add(r, "requests_in_flight", "Webhook requests under way", Gauge::default()),
+            ready: add(r, "ready", "Whether this replica has all that its roles need", Gauge::default()),
             workers: Mutex::default(),
             registry: Mutex::new(registry),
         };

@@ -66,6 +66,11 @@ pub async fn health() -> Json<Fine> {
 /// Say whether this replica has all that its roles need
 #[utoipa::path(get, path = "/ready", responses((status = OK, body = Fine)))]
 pub async fn ready(api: State) -> Reply<Fine> {
+    let lacking = lacking(&api).await;
+    if lacking.is_empty() { Ok(Json(Fine { status: "ready" })) } else { Err(ApiError::unready(lacking)) }
+}
+
+async fn lacking(api: &State) -> Vec<String> {
     let probes = &api.probes;
     let mut lacking = Vec::new();
     if !probes.database.passes(probes.store.ping()).await {
@@ -75,7 +80,7 @@ pub async fn ready(api: State) -> Reply<Fine> {
         lacking.push("queue".to_owned());
     }
     lacking.extend(api.metrics.silent_workers(Timestamp::now()).into_iter().map(|name| format!("worker {name}")));
-    if lacking.is_empty() { Ok(Json(Fine { status: "ready" })) } else { Err(ApiError::unready(lacking)) }
+    lacking
 }
 
 /// The same as /ready
@@ -96,6 +101,7 @@ pub async fn metrics(api: State) -> ([(HeaderName, &'static str); 1], String) {
         api.metrics.dlq_unpublished.set(backlog.dlq_unpublished);
         Ok(())
     };
-    api.probes.backlog.passes(refresh).await;
+    let (_, lacking) = tokio::join!(api.probes.backlog.passes(refresh), lacking(&api));
+    api.metrics.ready.set(i64::from(lacking.is_empty()));
     ([(CONTENT_TYPE, OPEN_METRICS)], api.metrics.render())
 }
