@@ -11,7 +11,7 @@ use super::{Result, Store, StoreError, Wake, int, variant};
 use crate::subscription::health::Health;
 use crate::subscription::{Controls, Subscription, Target};
 
-const CANCEL_CHUNK: i32 = 1000;
+const CHUNK: i32 = 1000;
 
 composite! {
     struct SubscriptionRow<'a> {
@@ -51,6 +51,10 @@ impl Store {
         let row = self.row("select update_subscription($1)", &[&self.row_of(edited)?]).await?;
         let Some(woken) = row.try_get::<_, Option<Vec<Record>>>(0)? else { return Ok(false) };
         self.signals().wake_lanes(Wake::read_all(&woken)?);
+        if !edited.controls.ordered && !edited.deleted {
+            let (sql, saved_revision) = ("select * from drop_order($1, $2, $3)", edited.revision + 1);
+            while self.count_and_wake(sql, &[&edited.number, &saved_revision, &CHUNK]).await? > 0 {}
+        }
         Ok(true)
     }
 
@@ -67,7 +71,7 @@ impl Store {
         if !self.update_subscription(&wiped).await? {
             return Ok(false);
         }
-        while self.value::<i32>("select cancel_waiting($1, $2)", &[&wiped.number, &CANCEL_CHUNK]).await? > 0 {}
+        while self.value::<i32>("select cancel_waiting($1, $2)", &[&wiped.number, &CHUNK]).await? > 0 {}
         Ok(true)
     }
 

@@ -78,3 +78,22 @@ begin
     update deliveries set status = 'cancelled', updated_at = now(), next_attempt_at = null where id = any (ids);
     return cardinality(ids);
 end $$;
+
+-- Frees a chunk of what waits for its turn in a subscription that is no longer ordered, unless it was edited again.
+create function drop_order(lane integer, as_of bigint, most integer, out count integer, out woken lanes[])
+language plpgsql as $$
+begin
+    count := 0;
+    woken := '{}';
+    perform from subscriptions where number = lane and revision = as_of for share;
+    if not found then
+        return;
+    end if;
+    woken := wake(array[lane]);
+    update queue
+    set due_at = woken[1].stamp, ordering_key = null
+    where ctid = any (array(
+        select ctid from queue where subscription = lane and bulk in (false, true) and due_at = 'infinity' limit most
+    ));
+    get diagnostics count = row_count;
+end $$;
