@@ -2,4 +2,11 @@
 //!
 //! Run them with `make test`, or one with `scripts/with-services cargo test --test it NAME`.
 
+mod api;
+mod controls;
+mod daemon;
+mod delivery;
+mod hooks;
+mod intake;
+mod recipes;
 mod support;

@@ -1,6 +1,7 @@
 //! A running `fanhook serve`: its log, its signals and the way to its API.
 
 use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -12,7 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::listener::http_client;
-use super::{Api, Setup, ValueExt, eventually, until};
+use super::{Api, Setup, eventually, until};
 
 /// Killed when dropped. If the test is failing, the end of its log is printed.
 pub struct Daemon {
@@ -42,11 +43,13 @@ impl Daemon {
     }
 
     pub async fn wait_until_listening(&mut self) {
-        let line = eventually("the daemon to listen", async || {
+        let address = eventually("the daemon to listen", async || {
             assert!(self.is_running(), "the daemon exited at its start");
-            self.logged("listening").pop()
+            // Found alike in a JSON line and in a text one.
+            let line = self.lines.lock().iter().find(|line| line.contains("listening"))?.clone();
+            line.split(['"', '=', ' ']).find_map(|word| word.parse::<SocketAddr>().ok())
         });
-        self.address = line.await.text("address").replace("0.0.0.0", "127.0.0.1");
+        self.address = format!("127.0.0.1:{}", address.await.port());
     }
 
     pub fn url(&self) -> String {

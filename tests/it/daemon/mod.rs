@@ -1,0 +1,6 @@
+//! Starting the daemon, and watching it run.
+
+mod logs;
+mod metrics;
+mod private_postgres;
+mod settings;
