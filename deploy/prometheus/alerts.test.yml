@@ -34,6 +34,25 @@ tests:
               summary: No replica answers.
               runbook: docs/runbook.md#fanhookdown
 
+  - name: with split roles, a ready dispatcher does not hide a lost queue; a failover passes quietly
+    interval: 1m
+    input_series:
+      - series: webhook_ready{installation="a", instance="a1"}
+        values: 1x9 0x20
+      - series: webhook_ready{installation="a", instance="a2"}
+        values: 1x30
+      - series: webhook_ready{installation="b", instance="b1"}
+        values: 1x17 0x2 1x10
+    alert_rule_test:
+      - {alertname: FanhookNotReady, eval_time: 12m, exp_alerts: []}
+      - alertname: FanhookNotReady
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {installation: a, severity: critical}
+            exp_annotations:
+              summary: A replica lacks its database, its queue or a worker.
+              runbook: docs/runbook.md#fanhooknotready
+
   - name: one replica's stalled worker is not hidden by the other's
     interval: 1m
     input_series:
@@ -46,7 +65,7 @@ tests:
       - alertname: FanhookWorkerStalled
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {installation: a, instance: a1, worker: consumer, severity: critical}
+          - exp_labels: {installation: a, instance: a1, worker: consumer, severity: warning}
             exp_annotations:
               summary: The consumer worker is making no progress.
               runbook: docs/runbook.md#fanhookworkerstalled

@@ -15,10 +15,19 @@ groups:
           summary: No replica answers.
           runbook: docs/runbook.md#fanhookdown
 
+      - alert: FanhookNotReady
+        # Any replica, since with split roles only those that poll SQS notice its loss.
+        expr: min by (installation) (webhook_ready) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica lacks its database, its queue or a worker.
+          runbook: docs/runbook.md#fanhooknotready
+
       - alert: FanhookWorkerStalled
         expr: time() - min by (installation, instance, worker) (webhook_worker_heartbeat_timestamp_seconds) > 60
         for: 3m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
           summary: The {{ $labels.worker }} worker is making no progress.
           runbook: docs/runbook.md#fanhookworkerstalled
