@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint bench up down e2e stand-ins check-install check-fresh
+.PHONY: help demo test lint bench up down e2e stand-ins check-deploy check-install check-fresh
 
 TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 
@@ -38,6 +38,13 @@ e2e: ## Play the demo on a throw-away Compose stack, and check the image
 
 stand-ins: ## Build the images that Compose needs, on a host with no image registry
 	@scripts/stand-ins/build
+
+check-deploy: ## Check deploy/ with the real tools; ONLY=chart, monitoring or terraform picks some
+ifndef FANHOOK_BIN
+	@scripts/setup compiler
+	cargo build --locked
+endif
+	@FANHOOK_BIN="$(or $(FANHOOK_BIN),$(TARGET_DIR)/debug/fanhook)" deploy/checks/run $(ONLY)
 
 check-install: ## Install from a package and from git, and deliver an event with each binary
 	@scripts/setup compiler postgres clients

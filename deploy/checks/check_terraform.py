@@ -133,9 +133,13 @@ def check_traffic(kind: str, stack: Any) -> None:
             expect('"eventId":"e1"' in letter, f"{kind}: a dead letter reaches the DLQ", letter)
             run(FANHOOK, "dlq", "discard", "--yes", env=ops)
 
-    for role, permissions in needed.items():
-        lacking = permissions - granted_by(stack[f"{role}_policy_arn"])
-        expect(not lacking, f"{kind}: the {role} policy allows every call made", lacking)
+    # Only doctor asks for this, and it does without.
+    needed["daemon"].discard(("sns:ListSubscriptions", "*"))
+    for role, used in needed.items():
+        granted = {
+            each for each in granted_by(stack[f"{role}_policy_arn"]) if "kms:" not in each[0]
+        }
+        expect(used == granted, f"{kind}: the {role} policy is just the calls made", used ^ granted)
 
 
 with TemporaryDirectory() as folder:

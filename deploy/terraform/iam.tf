@@ -5,8 +5,6 @@ locals {
     daemon = [
       { actions = local.consume, resource = local.events.arn },
       { actions = ["sqs:SendMessage", "sqs:GetQueueAttributes"], resource = local.dlq.arn },
-      # For `fanhook doctor`, which runs with the daemon's settings and role.
-      { actions = ["sns:ListSubscriptionsByTopic"], resource = var.topic_arn },
     ]
     ops = [
       { actions = local.consume, resource = local.dlq.arn },

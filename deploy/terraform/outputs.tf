@@ -8,7 +8,7 @@ output "settings" {
 }
 
 output "daemon_policy_arn" {
-  description = "The policy for `fanhook serve` and `fanhook doctor`."
+  description = "The policy for `fanhook serve`."
   value       = aws_iam_policy.this["daemon"].arn
 }
 
