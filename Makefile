@@ -7,12 +7,13 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: ## Follow one event from SNS to signed webhooks, the DLQ and a replay
-	@scripts/setup compiler
+	@scripts/setup compiler postgres localstack clients
 	cargo build --locked
+	@echo "Starting Postgres and LocalStack..."
 	@scripts/with-services .tools/clients/bin/python scripts/demo.py "$(TARGET_DIR)/debug/fanhook"
 
 test: ## Run the tests against a real Postgres and LocalStack; ONLY=name picks some
-	@scripts/setup compiler
+	@scripts/setup compiler postgres localstack clients
 	cargo test --locked --no-run
 	scripts/with-services cargo test --locked $(ONLY)
 
