@@ -9,8 +9,7 @@ from tempfile import TemporaryDirectory
 
 import urllib3
 
-from demo import serving
-from processes import exit_on_signals, wait_for
+from processes import exit_on_signals, fanhook_service, wait_for
 from scenario import check, step
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,8 +28,8 @@ def unpack_package(folder: Path) -> Path:
 def deliver_an_event(fanhook: str) -> None:
     secret = f"whsec_{secrets.token_hex()}"
     with (
-        serving([fanhook, "sink"], "/health", {"SINK_SECRET": secret}) as sink,
-        serving([fanhook, "serve", "--dev"], "/ready", {}) as api,
+        fanhook_service([fanhook, "sink"], "/health", {"SINK_SECRET": secret}) as sink,
+        fanhook_service([fanhook, "serve", "--dev"], "/ready", {}) as api,
     ):
         for route, body in (
             ("subscriptions", {"url": f"{sink}/hook", "eventTypes": ["*"], "secret": secret}),

@@ -3,33 +3,9 @@
 import os
 import secrets
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import urllib3
-
-from processes import exit_on_signals, free_port, service
+from processes import exit_on_signals, fanhook_service
 from scenario import DLQ, Stack, play, show, step
-
-
-@contextmanager
-def serving(command: list[str], health_path: str, settings: dict[str, str]) -> Iterator[str]:
-    port = str(free_port())
-    url = f"http://127.0.0.1:{port}"
-    # The daemon's settings are variables, so any others in the user's shell stay out.
-    kept = {key: value for key, value in os.environ.items() if key.startswith(("AWS_", "PATH"))}
-    with (
-        TemporaryDirectory(prefix="fanhook-demo-") as logs,
-        service(
-            [*command, "--port", port],
-            Path(logs, f"fanhook {command[1]}.log"),
-            lambda: urllib3.request("GET", url + health_path, retries=False).status == 200,
-            env=kept | settings,
-        ),
-    ):
-        yield url
 
 
 def main(fanhook: str) -> None:
@@ -49,8 +25,8 @@ def main(fanhook: str) -> None:
         "CONSUMER_WAIT_SECONDS": "1",
     }
     with (
-        serving([fanhook, "sink"], "/health", {"SINK_SECRET": secret}) as sink_url,
-        serving([fanhook, "serve"], "/ready", settings) as api_url,
+        fanhook_service([fanhook, "sink"], "/health", {"SINK_SECRET": secret}) as sink_url,
+        fanhook_service([fanhook, "serve"], "/ready", settings) as api_url,
     ):
         step("SNS → SQS → fanhook → a verifying receiver, all on this machine")
         show(f"Postgres    {settings['DATABASE_URL']}\nLocalStack  {aws_url}")

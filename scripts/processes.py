@@ -1,5 +1,6 @@
 """Starts background programs, waits for them to be ready, and always stops them."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NoReturn, TypeVar
 
 import urllib3
@@ -85,3 +87,24 @@ def service(
                 print(log.read_text(errors="replace"), file=sys.stderr)
             raise
         yield
+
+
+@contextmanager
+def fanhook_service(
+    command: list[str], health_path: str, settings: dict[str, str]
+) -> Iterator[str]:
+    """Runs `fanhook serve` or `fanhook sink` on a free port, and yields its URL."""
+    port = str(free_port())
+    url = f"http://127.0.0.1:{port}"
+    # The daemon's settings are variables, so any others in the user's shell stay out.
+    kept = {key: value for key, value in os.environ.items() if key.startswith(("AWS_", "PATH"))}
+    with (
+        TemporaryDirectory(prefix="fanhook-log-") as logs,
+        service(
+            [*command, "--port", port],
+            Path(logs, f"fanhook {command[1]}.log"),
+            lambda: urllib3.request("GET", url + health_path, retries=False).status == 200,
+            env=kept | settings,
+        ),
+    ):
+        yield url
