@@ -167,21 +167,41 @@ impl Client {
         self.send(self.request(Method::DELETE, path)).await
     }
 
-    /// Prints a collection, which the API names as it does its path, following its cursors.
-    pub async fn list(&self, name: &str, mut query: Fields, paging: Paging, columns: &[Column]) -> Result<()> {
-        let mut listing = self.output.listing(columns);
-        let mut wanted = if paging.all { usize::MAX } else { paging.limit as usize };
-        let more = loop {
-            query.insert("limit".into(), wanted.min(PAGE).into());
+    /// Visits up to `wanted` items of a collection, which the API names as it does its path, and says whether there
+    /// are more. A page of large items may be short without being the last.
+    async fn each(
+        &self,
+        name: &str,
+        mut query: Fields,
+        mut wanted: usize,
+        mut visit: impl FnMut(Json) -> Result<()>,
+    ) -> Result<bool> {
+        loop {
+            query.entry("limit").and_modify(|limit| *limit = wanted.min(PAGE).into());
             let page = self.get(name, &query).await?;
             let (items, cursor) = (page.list(name), page.text("nextCursor"));
-            items.iter().try_for_each(|item| listing.push(item))?;
             wanted = wanted.saturating_sub(items.len());
+            items.into_iter().try_for_each(&mut visit)?;
             if cursor.is_empty() || wanted == 0 {
-                break !cursor.is_empty();
+                return Ok(!cursor.is_empty());
             }
             query.insert("cursor".into(), cursor.into());
-        };
+        }
+    }
+
+    /// What `keep` makes of each item of a collection.
+    pub async fn all<T>(&self, name: &str, query: &Value, keep: impl Fn(Json) -> Result<T>) -> Result<Vec<T>> {
+        let mut kept = Vec::new();
+        self.each(name, fields(query)?, usize::MAX, |item| keep(item).map(|item| kept.push(item))).await?;
+        Ok(kept)
+    }
+
+    /// Prints a collection.
+    pub async fn list(&self, name: &str, mut query: Fields, paging: Paging, columns: &[Column]) -> Result<()> {
+        let mut listing = self.output.listing(columns);
+        let wanted = if paging.all { usize::MAX } else { paging.limit as usize };
+        query.insert("limit".into(), PAGE.into());
+        let more = self.each(name, query, wanted, |item| listing.push(&item)).await?;
         listing.finish("matches")?;
         if more {
             terminal::note(format!("These are the newest {}. --all shows the rest.", paging.limit));

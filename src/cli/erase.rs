@@ -57,8 +57,7 @@ async fn describe_owner(client: &Client, owner: &str) -> Result<String> {
 }
 
 async fn describe_event(client: &Client, owner: &str, id: &str) -> Result<String> {
-    let query = client::fields(&json!({"eventId": id, "limit": client::PAGE}))?;
-    let events = client.get("events", &query).await?.list("events");
+    let events = client.all("events", &json!({"eventId": id}), Ok).await?;
     let deliveries = counted(events.iter().map(|event| event.list("deliveries").len()).sum::<usize>(), "delivery");
     Ok(format!("{} of {owner} with the id {id}, and {deliveries}", counted(events.len(), "event")))
 }

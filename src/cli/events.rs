@@ -100,8 +100,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Several events may share an id, if their owners, sources or types differ.
 async fn show(client: &Client, id: &str) -> Result<()> {
-    let query = client::fields(&json!({"eventId": id, "limit": client::PAGE}))?;
-    let events = client.get("events", &query).await?.list("events");
+    let events = client.all("events", &json!({"eventId": id}), Ok).await?;
     ensure!(!events.is_empty(), "no kept event has the id {id}\n{NOT_KEPT}");
     for (index, event) in events.iter().enumerate() {
         let mut histories = Vec::new();

@@ -9,7 +9,8 @@ pub const DEFAULT_TOPIC: &str = "otterworks-events";
 /// The SDK's settings, with the commonest gap named before a call trips on it.
 pub async fn aws_config() -> Result<aws_config::SdkConfig> {
     let config = aws::config().await;
-    config.region().context("no AWS region: set AWS_REGION (for LocalStack, AWS_ENDPOINT_URL too)")?;
+    let region = config.region().filter(|region| !region.as_ref().trim().is_empty());
+    region.context("no AWS region: set AWS_REGION (for LocalStack, AWS_ENDPOINT_URL too)")?;
     Ok(config)
 }
 

@@ -4,8 +4,10 @@ mod client;
 mod completions;
 mod deliveries;
 mod dlq;
+mod doctor;
 mod erase;
 mod events;
+mod explain;
 mod filters;
 mod health;
 mod input;
@@ -48,6 +50,8 @@ enum Command {
     Rejected(rejected::Args),
     Erase(erase::Args),
     Status(status::Args),
+    Explain(Box<explain::Args>),
+    Doctor(Box<doctor::Args>),
     Health(health::Args),
     Sink(sink::Args),
     Completions(completions::Args),
@@ -67,6 +71,8 @@ impl Command {
             Self::Rejected(args) => rejected::run(args).await,
             Self::Erase(args) => erase::run(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Explain(args) => explain::run(*args).await,
+            Self::Doctor(args) => doctor::run(*args).await,
             Self::Health(args) => health::run(args).await,
             Self::Sink(args) => sink::run(args).await,
             Self::Completions(args) => completions::run(args, Self::command()),
@@ -112,6 +118,12 @@ fn with_environment_rules(command: clap::Command) -> clap::Command {
             None => arg,
         })
         .mut_subcommands(with_environment_rules)
+}
+
+/// For a command that takes the daemon's settings, so that they do not bury its own flags in `--help`.
+fn hide_setting(arg: clap::Arg) -> clap::Arg {
+    let is_setting = arg.get_env().is_some() || arg.get_id() == "dev";
+    arg.hide(is_setting)
 }
 
 #[cfg(test)]

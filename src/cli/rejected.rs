@@ -53,7 +53,7 @@ struct Retry {
     #[command(flatten)]
     #[serde(flatten)]
     search: Search,
-    /// Only say how many would now be read
+    /// Only count them
     #[arg(long)]
     dry_run: bool,
 }
@@ -65,13 +65,13 @@ pub async fn run(args: Args) -> Result<()> {
         Verb::List { search, paging } => admin.list("rejected", client::fields(&search)?, paging, COLUMNS).await,
         Verb::Retry(retry) => {
             let reply = admin.post("rejected/retry", &client::fields(&retry)?).await?;
-            let sentence = format!(
-                "{} {} of {}; {} still rejected.",
-                if retry.dry_run { "Would recover" } else { "Recovered" },
-                reply.count("recovered"),
-                counted(reply.count("count"), "message"),
-                reply.count("stillRejected"),
-            );
+            let messages = counted(reply.count("count"), "message");
+            let (recovered, left) = (reply.count("recovered"), reply.count("stillRejected"));
+            let sentence = if retry.dry_run {
+                format!("Would retry {messages}.")
+            } else {
+                format!("Recovered {recovered} of {messages}; {left} still rejected.")
+            };
             admin.output.outcome(sentence, &reply)
         }
     }

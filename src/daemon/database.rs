@@ -40,6 +40,15 @@ impl Database {
         Self::start(location, keyring).await
     }
 
+    /// For a command that only looks. Gives nothing where the daemon has yet to create a private Postgres.
+    pub async fn existing(location: &Location, keyring: Keyring) -> anyhow::Result<Option<Self>> {
+        match location {
+            Location::Memory => Ok(None),
+            Location::Local(folder) if !PrivatePostgres::is_kept_in(folder) => Ok(None),
+            _ => Self::join(location, keyring).await.map(Some),
+        }
+    }
+
     pub async fn close(self) {
         if let Some(private) = self.private {
             private.stop().await;

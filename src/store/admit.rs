@@ -170,15 +170,25 @@ impl Store {
         Ok(Admitted::Stored { repeats })
     }
 
+    /// Whether `admit` would take the event for a repeat.
+    pub async fn is_repeat(&self, event: &Event) -> Result<bool> {
+        let sql = "select exists (select from events where id_digest = $1 and repeat_key = $2)";
+        self.value(sql, &[&self.id_digest(&event.id), &self.event_key(event)]).await
+    }
+
+    fn event_key(&self, event: &Event) -> Uuid {
+        let stated_source = if event.source_stated { &event.source } else { "" };
+        self.repeat_key(&[event.owner.as_deref().unwrap_or(OPERATOR), stated_source, &event.kind, &event.id])
+    }
+
     fn new_event<'a>(&self, arrival: &'a Arrival) -> NewEvent<'a> {
         let event = &*arrival.event;
         let owner_id = event.owner.as_deref().unwrap_or(OPERATOR);
-        let stated_source = if event.source_stated { &event.source } else { "" };
         let reaches_a_hook = arrival.routes.iter().any(|route| route.subscription.hook.is_some());
         NewEvent {
             id: arrival.id,
             id_digest: self.id_digest(&event.id),
-            repeat_key: self.repeat_key(&[owner_id, stated_source, &event.kind, &event.id]),
+            repeat_key: self.event_key(event),
             occurred_at: event.occurred_at,
             size: int(event.size()),
             owner_id,

@@ -74,6 +74,12 @@ pub struct Renewal {
 }
 
 impl Store {
+    /// The end of a throttle key's interval.
+    pub async fn quiet_until(&self, subscription: i32, key: i64) -> Result<Option<Timestamp>> {
+        let sql = "select max(quiet_until) from throttles where subscription = $1 and throttle_key = $2";
+        self.value(sql, &[&subscription, &key]).await
+    }
+
     pub async fn register_replica(&self, me: Uuid, lease: Duration) -> Result<()> {
         let sql = "insert into replicas (id, expires_at) values ($1, now() + make_interval(secs => $2))";
         self.rows(sql, &[&me, &lease.as_secs_f64()]).await.map(drop)

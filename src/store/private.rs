@@ -80,6 +80,11 @@ impl PrivatePostgres {
         Ok(Self { server, scratch })
     }
 
+    pub fn is_kept_in(data_dir: &Path) -> bool {
+        // A folder that cannot be looked into counts, so that using it reports why.
+        data_dir.join("postgres/data").try_exists().unwrap_or(true)
+    }
+
     /// The server that another fanhook is running in `data_dir`, if there is one.
     pub fn running_in(data_dir: &Path) -> Option<DatabaseUrl> {
         let home = data_dir.join("postgres");

@@ -1,5 +1,6 @@
 //! Whether a subscription takes an event, and under which keys.
 
+use jiff::Timestamp;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -27,6 +28,13 @@ pub struct Keys {
     pub throttle: Option<i64>,
     /// It goes whatever the throttle says, and ends the interval.
     pub bypasses_throttle: bool,
+}
+
+impl Keys {
+    /// `quiet_until` is the end of the throttle key's interval.
+    pub fn are_suppressed(self, quiet_until: Option<Timestamp>, now: Timestamp) -> bool {
+        !self.bypasses_throttle && quiet_until > Some(now)
+    }
 }
 
 /// An event on its way past subscriptions. Its data is parsed once, and only if one of them looks inside.

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::cli::client::{self, Client};
 use crate::cli::filters::{Filters, Period};
+use crate::cli::json::Json;
 use crate::cli::stop::{Interrupted, Stop};
 use crate::cli::terminal::{self, counted};
 use crate::dlq::reader::{Letter, Queue, Scan, Step};
@@ -119,14 +120,15 @@ impl Dlq {
     /// The letters' deliveries that the database has and that were created in `period`,
     /// each with the id of its present death, if it is dead.
     pub async fn deaths(&self, letters: &[Letter], period: &Period) -> Result<HashMap<Uuid, Option<Uuid>>> {
+        let death = |delivery: Json| {
+            let death = delivery.get("deadLetterId").map(|id| id.to_text().parse::<Uuid>()).transpose()?;
+            Ok((delivery.text("id").parse::<Uuid>()?, death))
+        };
         let mut deaths = HashMap::new();
         for letters in letters.chunks(client::PAGE) {
             let ids = Vec::from_iter(letters.iter().map(|letter| letter.record.delivery_id));
             let query = json!({"ids": ids, "limit": client::PAGE, "since": period.since, "until": period.until});
-            for delivery in self.client.get("deliveries", &client::fields(&query)?).await?.list("deliveries") {
-                let death = delivery.get("deadLetterId").map(|id| id.to_text().parse()).transpose()?;
-                deaths.insert(delivery.text("id").parse()?, death);
-            }
+            deaths.extend(self.client.all("deliveries", &query, death).await?);
         }
         Ok(deaths)
     }

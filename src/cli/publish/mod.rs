@@ -40,7 +40,7 @@ pub struct Args {
     /// Take each message's group from this field, such as /payload/orderId
     #[arg(long, value_name = "POINTER", conflicts_with = "group")]
     group_by: Option<String>,
-    /// Check the input and the topic, and send nothing
+    /// Check the input, and send nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -76,7 +76,7 @@ struct Event {
     data: Json,
 }
 
-fn attribute(text: &str) -> Result<(String, String), &'static str> {
+pub fn attribute(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(name, value)| !name.is_empty() && !value.is_empty());
     pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE, with neither empty")
 }

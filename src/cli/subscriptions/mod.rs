@@ -138,10 +138,8 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn list(client: &Client) -> Result<()> {
-    let mut subscriptions = client.read("subscriptions").await?.list("subscriptions");
-    if !client.output.json {
-        subscriptions = subscriptions.iter().map(row).collect::<Result<_, _>>()?;
-    }
+    let shown = |subscription| Ok(if client.output.json { subscription } else { row(&subscription)? });
+    let subscriptions = client.all("subscriptions", &json!({}), shown).await?;
     client.output.list("subscriptions", COLUMNS, &subscriptions)
 }
 

@@ -30,7 +30,7 @@ impl BusyKeys {
 }
 
 pub fn suppresses(throttle: Option<&Throttle>, ticket: &Ticket, now: Timestamp) -> bool {
-    throttle.is_some() && !ticket.keys.bypasses_throttle && ticket.quiet_until > Some(now)
+    throttle.is_some() && ticket.keys.are_suppressed(ticket.quiet_until, now)
 }
 
 /// The new end of the key's interval, if the attempt changes it.

@@ -1,0 +1,162 @@
+mod saved;
+mod verdict;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use self::verdict::{Judge, Verdict};
+use super::json::Json;
+use super::terminal::{self, Column, Output, counted};
+use super::{input, publish};
+use crate::aws;
+use crate::daemon::database::Database;
+use crate::daemon::settings::{Flags, Settings};
+use crate::event::{self, Event, Reason, Rejection};
+use crate::intake::Outcome;
+
+const COLUMNS: &[Column] =
+    &[("SUBSCRIPTION", "subscriptionId"), ("HOST", "host"), ("STOPPED BY", "stoppedBy"), ("RESULT", "detail")];
+
+const AFTER_HELP: &str = "\
+It takes the variables and flags of `fanhook serve`, and stores and sends nothing.
+
+Examples:
+  fanhook explain message.json
+  aws sqs receive-message --queue-url $URL --visibility-timeout 0 | fanhook explain -";
+
+/// Show how messages would be read, who would get them, and why the others would not
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP, mut_args(super::hide_setting))]
+pub struct Args {
+    /// JSON or JSON Lines: producers' messages, SNS notifications or SQS messages. `-` is standard input
+    file: PathBuf,
+    /// A message attribute for every message; may be repeated
+    #[arg(long = "attribute", value_name = "NAME=VALUE", value_parser = publish::attribute)]
+    attributes: Vec<(String, String)>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// What would become of one event, or of a message that makes none.
+#[derive(Default, Serialize)]
+struct Explanation {
+    line: usize,
+    /// Unknown without a database.
+    outcome: Option<&'static str>,
+    reason: Option<Reason>,
+    detail: String,
+    event: Option<Json>,
+    subscriptions: Vec<Verdict>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reading<'a> {
+    r#type: &'a str,
+    owner_id: Option<&'a str>,
+    id: &'a str,
+    source: &'a str,
+    occurred_at: Timestamp,
+    data: Json,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let settings = args.flags.settings()?;
+    let text = input::read(&args.file)?;
+    let messages = input::messages(&text)?;
+    let database = Database::existing(&settings.database, settings.keyring.clone()).await?;
+    let explained = explain_all(&args, &settings, &messages, database.as_ref()).await;
+    if let Some(database) = database {
+        database.close().await;
+    }
+    explained
+}
+
+async fn explain_all(
+    args: &Args,
+    settings: &Settings,
+    messages: &[input::Message<'_>],
+    database: Option<&Database>,
+) -> Result<()> {
+    let mut judge = None;
+    if let Some(Database { store, .. }) = database {
+        store.open().await?;
+        judge = Some(Judge::new(store, &settings.api.rules.catalogue));
+    }
+    let queue = settings.queue_urls.first().map_or("(the topic's or queue's name)", |url| aws::name_of(url));
+    let mut separator = "";
+    for &input::Message { line, body } in messages {
+        for message in saved::messages(body, queue, &args.attributes) {
+            let mut explanations = Vec::new();
+            match event::read(&message, &settings.fields) {
+                Err(rejection) => explanations.push(Explanation::default().rejected(rejection)),
+                Ok(events) => {
+                    for event in &events {
+                        explanations.push(explain(event, judge.as_mut()).await?);
+                    }
+                }
+            }
+            for explanation in explanations {
+                terminal::write_out(separator)?;
+                Explanation { line, ..explanation }.print(args.output)?;
+                separator = if args.output.json { "" } else { "\n" };
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn explain(event: &Event, judge: Option<&mut Judge<'_>>) -> Result<Explanation> {
+    let Event { kind, owner, id, source, occurred_at, data, .. } = event;
+    let owner_id = owner.as_deref();
+    let reading = Reading { r#type: kind, owner_id, id, source, occurred_at: *occurred_at, data: data.parse()? };
+    let read = Explanation { event: Some(Json::of(&reading)?), ..Explanation::default() };
+    let Some(judge) = judge else {
+        return Ok(Explanation { detail: "with no database to look in, its subscriptions are unknown".into(), ..read });
+    };
+    if judge.store.is_repeat(event).await? {
+        return Ok(read.ending(Outcome::Duplicate, "it repeats a kept event, and makes no delivery".into()));
+    }
+    let read = Explanation { subscriptions: judge.verdicts(event).await?, ..read };
+    let deliveries = read.subscriptions.iter().filter(|verdict| verdict.makes_delivery).count();
+    Ok(match (deliveries, owner) {
+        (0, None) => read.rejected(Rejection::no_owner()),
+        (0, Some(owner)) if read.subscriptions.is_empty() => {
+            read.ending(Outcome::Unmatched, format!("{owner} has no subscription, so it is not kept"))
+        }
+        (0, _) => read.ending(Outcome::Unmatched, "no subscription takes it".into()),
+        _ => read.ending(Outcome::Accepted, counted(deliveries, "delivery")),
+    })
+}
+
+impl Explanation {
+    fn ending(self, outcome: Outcome, detail: String) -> Self {
+        Self { outcome: Some(outcome.as_str()), detail, ..self }
+    }
+
+    fn rejected(self, Rejection { reason, detail }: Rejection) -> Self {
+        Self { reason: Some(reason), ..self.ending(Outcome::Rejected, detail) }
+    }
+
+    fn print(&self, output: Output) -> Result<()> {
+        let reason = self.reason.map(|reason| format!(" as {reason}")).unwrap_or_default();
+        output.outcome(
+            format!("Line {}: {}{reason}; {}.", self.line, self.outcome.unwrap_or("read"), self.detail),
+            self,
+        )?;
+        if output.json {
+            return Ok(());
+        }
+        self.event.iter().try_for_each(|event| output.item(event))?;
+        if self.subscriptions.is_empty() {
+            return Ok(());
+        }
+        terminal::print("")?;
+        output.list("subscriptions", COLUMNS, &self.subscriptions.iter().map(Json::of).collect::<Result<Vec<_>, _>>()?)
+    }
+}
