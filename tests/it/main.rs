@@ -3,6 +3,7 @@
 //! Run them with `make test`, or one with `scripts/with-services cargo test --test it NAME`.
 
 mod api;
+mod cli;
 mod controls;
 mod daemon;
 mod delivery;

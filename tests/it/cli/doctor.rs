@@ -1,0 +1,79 @@
+use std::io::Write;
+
+use super::shell::{Shell, assert_says};
+use crate::support::*;
+
+async fn provisioned() -> Shell {
+    let name = unique("doctor");
+    let made = Shell::default().one(&format!("provision --topic {name} --queue {name} --dlq {name}_dlq")).await;
+    Shell(Setup::new().await)
+        .set("WEBHOOK_EVENTS_QUEUE_URL", made.text("queueUrl"))
+        .set("WEBHOOK_DLQ_URL", made.text("dlqUrl"))
+}
+
+/// The cause and the cure of the one problem that it finds.
+async fn problem(shell: Shell) -> String {
+    let mut findings = shell.run("doctor --json").await.exited(1).lines();
+    findings.retain(|finding| finding["level"] == "problem");
+    let [problem] = findings.try_into().expect("one problem");
+    format!("{} {}", problem.text("detail"), problem.text("cure"))
+}
+
+#[tokio::test]
+async fn a_sound_set_up_passes_and_is_left_as_it_was() {
+    let (queue, dlq) = (Queue::standard().await, Queue::standard().await);
+    Topic::feeding(&queue).await;
+    queue.send("waiting").await;
+    let shell = Shell(Setup::new().await.queue(&queue).dlq(&dlq));
+
+    assert_says(&shell.text("doctor").await, &["policy does not name it", "will apply"]);
+
+    assert_eq!(queue.take(1).await[0].attributes().unwrap()[&"ApproximateReceiveCount".into()], "1");
+    assert_eq!(dlq.depth().await, 0);
+    let tables = "select from pg_tables where schemaname = 'public'";
+    assert!(shell.0.database().connect().await.query(tables, &[]).await.unwrap().is_empty());
+    assert!(provisioned().await.lines("doctor").await.iter().all(|finding| finding["level"] == "ok"));
+}
+
+#[tokio::test]
+async fn each_fault_is_named_with_its_cure() {
+    let shell = provisioned().await;
+    let intake = shell.0.get("WEBHOOK_EVENTS_QUEUE_URL").unwrap();
+    let (proxy, unreachable) = shell.0.database().behind_proxy().await;
+    proxy.cut();
+
+    for (variable, value, said) in [
+        ("WEBHOOK_EVENTS_QUEUE_URL", format!("{intake}_typo"), ["does not exist", "fanhook provision --queue"]),
+        ("WEBHOOK_DLQ_URL", format!("{intake}_typo"), ["does not exist", "fanhook provision --dlq"]),
+        ("WEBHOOK_EVENTS_QUEUE_URL", Queue::standard().await.url, ["no SNS topic feeds it", "fanhook provision"]),
+        ("WEBHOOK_DLQ_URL", intake.to_owned(), ["WEBHOOK_EVENTS_QUEUE_URL", "a queue of its own"]),
+        ("WEBHOOK_DLQ_URL", intake.replace("127.0.0.1", "localhost"), ["also the intake", "a queue of its own"]),
+        ("DATABASE_URL", unreachable.to_string(), ["the database is unavailable", "Postgres is running"]),
+    ] {
+        assert_says(&problem(shell.set(variable, value)).await, &said);
+    }
+}
+
+#[tokio::test]
+async fn a_denied_action_is_named() {
+    let deny_sends = |call: &SqsCall| if call.action == "SendMessage" { Verdict::Deny } else { Verdict::Forward };
+    let (relay, dlq) = (SqsRelay::start(deny_sends).await, Queue::standard().await);
+
+    let said = problem(Shell(Setup::new().await.dlq(&dlq)).set("AWS_ENDPOINT_URL", relay.url())).await;
+
+    assert_says(&said, &["Allow sqs:SendMessage on", &dlq.name]);
+}
+
+#[tokio::test]
+async fn a_hooks_file_is_checked_before_it_is_used() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let hook = "[[webhook]]\nid = 'a'\nurl = 'https://example.com/'\nevent_types = ['*']";
+    writeln!(file, "version = 1\n{hook}\nsecret = '{}'", "CANARY".repeat(6)).unwrap();
+    let shell = Shell(Setup::new().await).set("HOOKS_FILE", file.path().display());
+    assert_says(&shell.text("doctor").await, &["hooks file: 1 hook"]);
+
+    writeln!(file, "rate_limit = 'CANARY'").unwrap();
+    let said = problem(shell).await;
+
+    assert!(said.contains("line 7") && !said.contains("CANARY"), "{said}");
+}

@@ -1,0 +1,11 @@
+//! The command line, run as a person or a script would run it.
+
+mod api;
+mod dlq;
+mod doctor;
+mod explain;
+mod manners;
+mod provision;
+mod publish;
+mod shell;
+mod sink;
