@@ -1,6 +1,6 @@
 //! Request slots and body bytes, shared so that no owner can take them all.
 //!
-//! An owner may take more only while it holds less than is still free. So one busy owner stops at half, `n` of them
+//! An owner may take more only if it then holds no more than is free. So one busy owner stops at half, `n` of them
 //! at `1/(n+1)` each, and some is always left for the next, with no count of owners or queue of turns to keep.
 
 use std::collections::HashMap;
@@ -45,9 +45,11 @@ impl Budget {
         // Otherwise something too large for the budget would wait for ever.
         let amount = amount.min(capacity.div_ceil(2));
         let held = ledger.held.get(owner).copied().unwrap_or(0);
+        // Judged by what would be left, or one large event could take all that is meant for the next owner.
+        let (holding, left) = (held + amount, free.saturating_sub(amount));
         let is_fair = match need {
-            Need::First => held < 3 * free,
-            Need::More => held < free,
+            Need::First => held == 0 || holding <= 3 * left,
+            Need::More => held == 0 || holding <= left,
             Need::Cache => capacity - free + amount <= capacity / 8,
         };
         (is_fair && amount <= free).then(|| {
@@ -88,7 +90,7 @@ mod tests {
         let more = take_all(&budget, "alice", Need::More);
         let first = take_all(&budget, "alice", Need::First);
         let others = take_all(&budget, "bob", Need::More);
-        assert_eq!([more.len(), first.len(), others.len()], [50, 25, 13]);
+        assert_eq!([more.len(), first.len(), others.len()], [50, 25, 12]);
         drop((more, first, others));
         assert_eq!((budget.used(), budget.0.lock().held.len()), (0, 0));
     }
