@@ -113,6 +113,15 @@ impl Board {
         }
     }
 
+    /// `due` lists every lane that the database has down as this replica's. Any other is erased or someone else's.
+    pub fn polled(&mut self, due: Vec<Wake>) {
+        if due.iter().filter(|wake| self.lanes.contains_key(&wake.subscription)).count() < self.lanes.len() {
+            let listed: HashSet<i32> = due.iter().map(|wake| wake.subscription).collect();
+            self.lanes.iter_mut().for_each(|(number, lane)| lane.draining |= !listed.contains(number));
+        }
+        self.wake(due);
+    }
+
     /// Returns what became of the delivery, unless it is simply back in line.
     pub fn finish(&mut self, job: Job, sent: Sent) -> Option<Fate> {
         let (number, now) = (job.subscription.number, self.clock.now());

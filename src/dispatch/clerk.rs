@@ -116,7 +116,7 @@ impl<'a> Clerk<'a> {
         let began = Instant::now();
         let due = self.session.store().due_lanes(self.session.id).await?;
         let is_large = due.len() > CHUNK;
-        self.session.on_board(|board| board.wake(due));
+        self.session.on_board(|board| board.polled(due));
         let pause = if is_large { (began.elapsed() * 20).clamp(POLL_EVERY, POLL_AT_LEAST_EVERY) } else { POLL_EVERY };
         self.poll_at = Instant::now() + pause;
         Ok(())
