@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use deadpool_postgres::{Manager, Pool, QueueMode};
+use deadpool_postgres::{Hook, HookError, Manager, Pool, QueueMode};
 use percent_encoding::percent_decode_str;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -21,6 +21,11 @@ use crate::roots;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// A statement keeps its locks until its reply is written, so the server must give up on a replica that has stopped
+/// reading. And a message leaves SQS on the strength of a commit, which must therefore be on disk.
+const SESSION_SETTINGS: &str = "
+    set tcp_user_timeout = '10s';
+    select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
 
 #[derive(Clone, Debug)]
 pub struct DatabaseUrl {
@@ -98,7 +103,10 @@ impl DatabaseUrl {
         config.application_name(config.get_application_name().unwrap_or("fanhook").to_owned());
         // The connection used last has its plans cached, and the others can stay unopened.
         let builder = Pool::builder(Manager::new(config, tls.clone())).queue_mode(QueueMode::Lifo);
-        Ok(builder.max_size(size).build()?)
+        let prepare = Hook::async_fn(|client, _| {
+            Box::pin(async move { client.batch_execute(SESSION_SETTINGS).await.map_err(HookError::Backend) })
+        });
+        Ok(builder.post_create(prepare).max_size(size).build()?)
     }
 }
 
