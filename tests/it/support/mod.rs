@@ -15,8 +15,10 @@
 
 mod api;
 mod aws;
+mod certificates;
 mod daemon;
 mod database;
+mod egress_proxy;
 mod hooks_file;
 mod json;
 mod listener;
@@ -25,6 +27,7 @@ mod receiver;
 mod request;
 mod setup;
 mod sqs_relay;
+mod tls_postgres;
 mod wait;
 
 pub use std::time::Duration;
@@ -33,8 +36,10 @@ pub use serde_json::{Value, json};
 
 pub use self::api::{Api, Response, Subscription};
 pub use self::aws::{Queue, Topic};
+pub use self::certificates::Authority;
 pub use self::daemon::Daemon;
 pub use self::database::Database;
+pub use self::egress_proxy::EgressProxy;
 pub use self::hooks_file::HooksFile;
 pub use self::json::{ValueExt, column};
 pub use self::proxy::Proxy;
@@ -42,6 +47,7 @@ pub use self::receiver::{Receiver, Reply};
 pub use self::request::{Request, data_column};
 pub use self::setup::{Setup, fanhook};
 pub use self::sqs_relay::{SqsCall, SqsRelay, Verdict};
+pub use self::tls_postgres::TlsPostgres;
 pub use self::wait::{eventually, holds, until};
 
 /// A variable that `scripts/with-services` sets.
