@@ -1,10 +1,10 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint bench up down e2e stand-ins check-deploy check-install check-fresh
+.PHONY: help demo test lint bench chaos chaos-containers up down e2e stand-ins check-deploy check-install check-fresh
 
 TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: ## Follow one event from SNS to signed webhooks, the DLQ and a replay
 	@scripts/setup compiler postgres localstack clients
@@ -26,6 +26,20 @@ lint: ## Check formatting, lints, types, and that there is no web UI
 bench: ## Measure the release binary against a real Postgres; ONLY=name,name picks scenarios
 	@scripts/setup compiler postgres
 	cargo bench --locked --bench load
+
+CHAOS = PYTHONPATH=scripts .tools/clients/bin/python tests/chaos \
+	$(if $(SCENARIO),--scenario $(SCENARIO)) $(if $(SEED),--seed $(SEED)) $(if $(EVENTS),--events $(EVENTS))
+
+chaos: ## Break three replicas under load, and balance a ledger; takes SEED, EVENTS, SCENARIO, BINARY
+	@scripts/setup compiler postgres localstack clients
+	$(if $(BINARY),,cargo build --locked)
+	@$(CHAOS) --binary "$(or $(BINARY),$(TARGET_DIR)/debug/fanhook)"
+
+chaos-containers: ## The same in containers, with a real network partition; IMAGE skips the build
+	@scripts/setup localstack clients
+	$(if $(IMAGE),,scripts/compose build fanhook)
+	@$(CHAOS) --image "$(or $(IMAGE),fanhook:local)" \
+		--postgres-image "$$(scripts/compose config | sed -n '/^  postgres:/,$$s/^ *image: //p' | head -1)"
 
 up: ## Start Postgres, LocalStack, fanhook and the sink with Docker Compose
 	@scripts/up

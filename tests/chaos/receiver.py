@@ -1,0 +1,90 @@
+"""Every customer's endpoint: it records each request, and answers by the subscription's kind."""
+
+import asyncio
+import contextlib
+import hmac
+import json
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from workload import Kind, Subscription
+
+HANG_UP = 0
+# Long enough that every fault finds requests in flight.
+REPLY_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Request:
+    subscription: Subscription
+    event_id: str
+    delivery_id: str
+    attempt: int
+    data: object
+    signed_at: int
+    verified: bool
+    arrived_at: float
+    status: int
+
+    @property
+    def accepted(self) -> bool:
+        return self.status == 200
+
+
+class Receiver:
+    def __init__(self, subscriptions: list[Subscription], seed: int) -> None:
+        self.requests: list[Request] = []
+        self._subscriptions = {subscription.path: subscription for subscription in subscriptions}
+        self._tries: Counter[tuple[Subscription, str]] = Counter()
+        self._seed = seed
+
+    async def listen(self, host: str) -> str:
+        self._server = await asyncio.start_server(self._serve, host, 0, backlog=1024)
+        return f"http://{host}:{self._server.sockets[0].getsockname()[1]}"
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        gone = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
+        with contextlib.closing(writer), contextlib.suppress(*gone):
+            while (status := await self._take(reader)) != HANG_UP:
+                await asyncio.sleep(REPLY_SECONDS)
+                writer.write(b"HTTP/1.1 %d \r\ncontent-length: 0\r\n\r\n" % status)
+
+    async def _take(self, reader: asyncio.StreamReader) -> int:
+        start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
+        body = await reader.readexactly(int(headers["content-length"]))
+        subscription = self._subscriptions[start.split()[1]]
+        envelope = json.loads(body)
+        signed_at = int(headers["x-otterworks-timestamp"])
+        signature = hmac.digest(
+            subscription.secret.encode(), b"%d.%b" % (signed_at, body), "sha256"
+        ).hex()
+        request = Request(
+            subscription=subscription,
+            event_id=envelope["id"],
+            delivery_id=headers["webhook-id"],
+            attempt=int(headers["x-otterworks-attempt"]),
+            data=envelope["data"],
+            signed_at=signed_at,
+            verified=headers["x-otterworks-signature"] == f"t={signed_at},v1={signature}",
+            arrived_at=time.monotonic(),
+            status=self._status(subscription, envelope["id"]),
+        )
+        self.requests.append(request)
+        return request.status
+
+    def _status(self, subscription: Subscription, event_id: str) -> int:
+        if subscription.kind in (Kind.HEALTHY, Kind.LIMITED):
+            return 200
+        rng = random.Random(f"{self._seed} {event_id}")
+        if subscription.kind is Kind.DEAD:
+            return rng.choice([500, 404])
+        self._tries[subscription, event_id] += 1
+        failures = rng.choice([0, 0, 1, 2])
+        return (
+            rng.choice([503, 429, HANG_UP])
+            if self._tries[subscription, event_id] <= failures
+            else 200
+        )
