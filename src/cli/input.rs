@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 
 use super::terminal;
 
+const EXCERPT_BYTES: usize = 32;
+
 #[derive(Debug, PartialEq)]
 pub struct Message<'a> {
     /// Where it starts, from 1.
@@ -37,7 +39,8 @@ pub fn messages(text: &str) -> Result<Vec<Message<'_>>> {
         // A line that is cut short is noticed only on a later one, so the error names where it began.
         let line = lines.of(text[values.byte_offset()..].trim_ascii_start());
         let Some(value) = values.next() else { break };
-        let value = value.map_err(|error| anyhow!("line {line} does not start valid JSON: {error}"))?;
+        let invalid = |error| anyhow!("line {line} does not start valid JSON: {error}{}", found_at(text, &error));
+        let value = value.map_err(invalid)?;
         for item in serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]) {
             let (line, body) = (lines.of(item.get()), item.get());
             ensure!(body.starts_with('{'), "line {line}: a message must be a JSON object");
@@ -46,6 +49,16 @@ pub fn messages(text: &str) -> Result<Vec<Message<'_>>> {
     }
     ensure!(!messages.is_empty(), "the input holds no message");
     Ok(messages)
+}
+
+/// Shows a comment, a `NaN` or a stray comma, which the parser's message would not name.
+fn found_at(text: &str, error: &serde_json::Error) -> String {
+    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let start = line.floor_char_boundary(error.column().saturating_sub(EXCERPT_BYTES / 2));
+    match line[start..line.floor_char_boundary(start + EXCERPT_BYTES)].trim() {
+        "" => String::new(),
+        excerpt => format!(", near `{excerpt}`"),
+    }
 }
 
 /// Line numbers of successive slices of one text, in a single pass over it.
@@ -85,6 +98,7 @@ mod tests {
     fn a_bad_message_is_named_by_the_line_it_starts_on() {
         for (text, expected) in [
             ("{}\n\n{\"cut\":1\n{}\n", "line 3 does not start valid JSON"),
+            ("{\"é\":NaN}", "line 1 does not start valid JSON: expected value at line 1 column 7, near `{\"é\":NaN}`"),
             ("[{},\n7]", "line 2: a message must be a JSON object"),
             (" \n", "the input holds no message"),
         ] {

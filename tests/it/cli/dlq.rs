@@ -1,5 +1,6 @@
 use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
 
 use super::shell::{Run, Shell, assert_says, signal};
 use crate::support::*;
@@ -235,11 +236,12 @@ async fn tail_shows_each_dead_letter_once_as_it_comes() {
     let outage = Outage::new(Queue::standard().await, 1).await;
     let mut tail = outage.shell.spawn("dlq tail");
     let mut lines = BufReader::new(tail.stdout.take().unwrap()).lines();
-    assert_says(&lines.next_line().await.unwrap().unwrap(), &["first", "exhausted"]);
+    let mut next = async || timeout(Duration::from_secs(45), lines.next_line()).await.unwrap().unwrap().unwrap();
+    assert_says(&next().await, &["first", "exhausted"]);
 
     for event_type in ["second", "third"] {
         outage.kill(event_type, 1).await;
-        assert_says(&lines.next_line().await.unwrap().unwrap(), &[event_type]);
+        assert_says(&next().await, &[event_type]);
     }
 }
 

@@ -27,7 +27,7 @@ async fn an_event_from_flags_is_delivered_with_its_bytes() {
 
     let request = receiver.first().await;
     request.json().assert_has(json!({"type": "file_uploaded", "id": published["eventId"]}));
-    assert_says(&String::from_utf8_lossy(&request.body), &[data]);
+    assert_says(request.text(), &[data]);
 }
 
 #[tokio::test]
