@@ -18,7 +18,7 @@ type Table = BTreeMap<Spanned<String>, toml::Value>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    version: Option<Spanned<i64>>,
+    version: Option<Spanned<toml::Value>>,
     #[serde(default)]
     webhook: Vec<Spanned<Table>>,
 }
@@ -52,7 +52,7 @@ pub fn parse(text: &str, rules: &Rules) -> Result<Vec<Subscription>, String> {
         at(offset, "this is not valid TOML, or is something other than `version` and [[webhook]] tables")
     })?;
     match file.version {
-        Some(version) if *version.get_ref() == 1 => {}
+        Some(version) if version.get_ref().as_integer() == Some(1) => {}
         other => return Err(at(other.map_or(0, |it| it.span().start), "the file must say `version = 1`")),
     }
 

@@ -25,6 +25,7 @@ async fn a_mistake_is_named_by_its_line_and_never_quoted() {
 
     for (text, line) in [
         (with("").replace("version = 1", "version = 2"), 1),
+        (with("").replace("version = 1", "version = 'CANARY'"), 1),
         (with("").replace("secret =", "# secret ="), 2),
         (with("").replace(&format!("'{SECRET}'"), SECRET), 5),
         (with("").replace(SECRET, "CANARY"), 5),
