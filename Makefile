@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint bench chaos chaos-containers up down e2e stand-ins check-deploy check-install check-fresh
+.PHONY: help demo test lint fuzz-api bench chaos chaos-containers up down e2e stand-ins check-deploy check-install check-fresh
 
 TARGET_DIR = $(shell cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 
@@ -22,6 +22,11 @@ lint: ## Check formatting, lints, types, and that there is no web UI
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	scripts/lint
+
+fuzz-api: ## Check the API against its own /openapi.json with schemathesis
+	@scripts/setup compiler fuzzer
+	cargo build --locked
+	@scripts/with-services .tools/clients/bin/python scripts/fuzz_api.py "$(TARGET_DIR)/debug/fanhook"
 
 bench: ## Measure the release binary against a real Postgres; ONLY=name,name picks scenarios
 	@scripts/setup compiler postgres

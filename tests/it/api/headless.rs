@@ -88,3 +88,14 @@ async fn health_and_readiness_are_open_to_all() {
     assert!(anyone.get("/openapi.json").await.expect(200).text("openapi").starts_with("3."));
     assert_eq!(anyone.get("/metrics").await.status, 200);
 }
+
+#[tokio::test]
+async fn the_specification_spells_statuses_as_the_replies_do() {
+    let (daemon, alice, _) = Setup::new().await.stage().await;
+    let stats = alice.get("/stats").await.expect(200);
+
+    let specification = daemon.anonymous().get("/openapi.json").await.expect(200);
+
+    let documented = specification["components"]["schemas"]["DeliveryStatus"].list("enum");
+    assert_eq!(stats["deliveries"], documented.iter().map(|status| (status.as_str().unwrap(), 0)).collect::<Value>());
+}

@@ -1,4 +1,4 @@
-"""Prints which of two independent libraries accept a webhook: verify.py SECRET HEADERS_AS_JSON BODY."""
+"""Prints which libraries accept a webhook: verify.py SECRET HEADERS_AS_JSON BODY."""
 
 import json
 import sys

@@ -11,8 +11,6 @@
 //! assert_eq!(alice.wait_for_one("dead_letter").await["attempts"], 2);
 //! ```
 
-#![allow(dead_code, unused_imports)]
-
 mod api;
 mod aws;
 mod certificates;
