@@ -5,6 +5,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::QueueAttributeName;
@@ -17,7 +18,9 @@ pub const BATCH_ENTRIES: usize = 10;
 /// Region, endpoint and credentials from the SDK's usual chain.
 pub async fn config() -> SdkConfig {
     let timeouts = TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build();
-    aws_config::from_env().timeout_config(timeouts).load().await
+    // The timeout covers a stalled reply, so the SDK need not watch every body for one.
+    let unwatched = StalledStreamProtectionConfig::disabled();
+    aws_config::from_env().timeout_config(timeouts).stalled_stream_protection(unwatched).load().await
 }
 
 /// The last part of a queue's URL or a topic's ARN. Unlike a URL, it may be logged.

@@ -33,11 +33,14 @@ pub fn tree_of(event: &Event) -> Value {
         "type": event.kind,
         "source": event.source,
         "occurredAt": event.occurred_at,
+        "subscriptionId": "",
     });
     envelope["data"] = tree(&event.data);
     envelope
 }
 
 pub fn address(envelope: &mut Value, subscription: Uuid) {
-    envelope["subscriptionId"] = subscription.to_string().into();
+    if let Some(Value::String(id)) = envelope.get_mut("subscriptionId") {
+        id.replace_range(.., subscription.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    }
 }

@@ -25,6 +25,9 @@ use crate::store::settle::{Fate, Outcome, Settlement};
 
 /// How long an outcome that nothing waits on may wait for others to share its commit.
 const SETTLE_LINGER: Duration = Duration::from_millis(25);
+/// Requests started before the others get a turn on the CPU. When that is the bottleneck, work then waits here, where
+/// lanes take turns, rather than on thousands of open connections.
+const START_BATCH: usize = 16;
 /// Bounds on one statement, and so on how long a new lane waits behind the busy ones.
 const SETTLE_BATCH: usize = 500;
 const LANE_BATCH: usize = 250;
@@ -56,7 +59,7 @@ pub struct Board {
     short_of_slots: Turns,
     short_of_bytes: Turns,
     alarms: BTreeSet<(Timestamp, i32)>,
-    jobs: Vec<Job>,
+    to_start: Turns,
     unsettled: Settlement,
     settle_at: Option<Timestamp>,
 }
@@ -80,7 +83,7 @@ impl Board {
             short_of_slots: Turns::default(),
             short_of_bytes: Turns::default(),
             alarms: BTreeSet::new(),
-            jobs: Vec::new(),
+            to_start: Turns::default(),
             unsettled: Settlement::default(),
             settle_at: None,
         }
@@ -137,14 +140,34 @@ impl Board {
         fate
     }
 
-    /// The requests to start now, and when to ask again.
-    pub fn take_jobs(&mut self) -> (Vec<Job>, Option<Instant>) {
+    /// A few requests to start now, one from each lane in turn.
+    pub fn take_jobs(&mut self) -> Vec<Job> {
         let now = self.clock.now();
         while let Some(&(_, number)) = self.alarms.first().filter(|(time, _)| *time <= now) {
             self.alarms.pop_first();
             self.review(number, now);
         }
-        (std::mem::take(&mut self.jobs), self.alarms.first().map(|(time, _)| self.clock.instant_of(*time)))
+        if Instant::now() >= self.lease_until {
+            self.to_start = Turns::default();
+        }
+        let mut jobs = Vec::new();
+        while let Some(number) = (jobs.len() < START_BATCH).then(|| self.to_start.next()).flatten() {
+            match self.lanes.get_mut(&number).map(|lane| lane.step(&self.slots, now)) {
+                Some(Step::Send(job)) => jobs.push(job),
+                Some(Step::Skip(outcome)) => self.add_outcome(outcome, now),
+                Some(Step::Starved) => self.short_of_slots.join(number),
+                Some(Step::Rest) | None => {}
+            }
+            if !self.short_of_slots.has(number) {
+                self.review(number, now);
+            }
+        }
+        jobs
+    }
+
+    /// When `take_jobs` may next have something, if nothing else happens.
+    pub fn launch_due(&self) -> Option<Timestamp> {
+        if self.to_start.is_empty() { self.alarms.first().map(|&(time, _)| time) } else { Some(Timestamp::MIN) }
     }
 
     /// When the clerk next has something to do, its polls aside.
@@ -267,7 +290,7 @@ impl Board {
             self.unsettled.lanes.push(lane.release(now));
             self.settle_at = Some(now);
         }
-        self.short_of_bytes = Turns::default();
+        (self.short_of_slots, self.short_of_bytes) = Default::default();
         self.review_each(self.lanes.keys().copied().collect::<Vec<_>>());
     }
 
@@ -308,21 +331,12 @@ impl Board {
         numbers.into_iter().for_each(|number| self.review(number, now));
     }
 
-    /// Lets the lane do all that it can, and lists it for whatever it lacks.
+    /// Lists the lane for whatever it can do or lacks.
     fn review(&mut self, number: i32, now: Timestamp) {
-        let may_start = now < self.clock.time_of(self.lease_until);
-        while let Some(lane) = self.lanes.get_mut(&number).filter(|_| may_start) {
-            match lane.step(&self.slots, now) {
-                Step::Send(job) => self.jobs.push(job),
-                Step::Skip(outcome) => self.add_outcome(outcome, now),
-                Step::Starved => {
-                    self.short_of_slots.join(number);
-                    break;
-                }
-                Step::Rest => break,
-            }
-        }
         let Some(lane) = self.lanes.get(&number).filter(|lane| !lane.draining) else { return };
+        if lane.can_step(now) {
+            self.to_start.join(number);
+        }
         if lane.is_stale() {
             self.to_claim.join(number);
         }

@@ -23,8 +23,8 @@ pub enum Need {
     /// block its healthy one.
     First,
     More,
-    /// It would only save a read.
-    Cache,
+    /// It is worth having only while the budget is mostly unused.
+    Spare,
 }
 
 /// Given back when it is dropped.
@@ -50,7 +50,7 @@ impl Budget {
         let is_fair = match need {
             Need::First => held == 0 || holding <= 3 * left,
             Need::More => held == 0 || holding <= left,
-            Need::Cache => capacity - free + amount <= capacity / 8,
+            Need::Spare => capacity - free + amount <= capacity / 8,
         };
         (is_fair && amount <= free).then(|| {
             ledger.free -= amount;

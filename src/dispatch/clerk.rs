@@ -56,6 +56,7 @@ impl<'a> Clerk<'a> {
                 board.clerk_due().map(|time| board.clock.instant_of(time))
             };
             let next = due.into_iter().chain([self.poll_at, self.expire_at]).min().unwrap_or(self.poll_at);
+            *self.session.clerk_wakes_at.lock() = next;
             if next > Instant::now() {
                 tokio::select! {
                     () = sleep_until(next) => {}

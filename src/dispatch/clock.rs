@@ -27,10 +27,6 @@ impl Clock {
         after(self.time, self.at.elapsed())
     }
 
-    pub fn time_of(&self, instant: Instant) -> Timestamp {
-        after(self.time, instant.saturating_duration_since(self.at))
-    }
-
     pub fn instant_of(&self, time: Timestamp) -> Instant {
         self.at + between(self.time, time)
     }

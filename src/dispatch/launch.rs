@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 
-use tokio::task::JoinSet;
+use futures_util::FutureExt;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -15,49 +16,55 @@ use crate::subscription::Target;
 /// Dropping this ends the requests in flight.
 pub async fn run(session: &Session<'_>, stop: &CancellationToken) -> Infallible {
     let mut wakes = session.store().signals().listen_to_lanes();
-    let mut requests = JoinSet::new();
-    let (mut alarm, mut clerk_due) = (None, None);
-    let mut stopped = std::pin::pin!(stop.cancelled());
-    let mut is_stopping = false;
+    let (mut requests, mut alarm) = (JoinSet::new(), None);
+    let mut stopped = std::pin::pin!(stop.cancelled().fuse());
     loop {
         tokio::select! {
+            biased;
+            () = &mut stopped => session.board.lock().close(),
             Some(batch) = wakes.recv() => session.board.lock().wake(batch),
-            Some(first) = requests.join_next() => {
-                for joined in std::iter::once(first).chain(std::iter::from_fn(|| requests.try_join_next())) {
-                    match joined {
-                        Ok((job, sent)) => finish(session, job, sent),
-                        Err(error) => std::panic::resume_unwind(error.try_into_panic().unwrap_or(Box::new("cancelled"))),
-                    }
-                }
-            }
-            () = session.launch_wanted.notified() => clerk_due = None,
-            () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
-            () = &mut stopped, if !is_stopping => {
-                is_stopping = true;
-                session.board.lock().close();
-            }
+            Some(joined) = requests.join_next() => finish(session, joined),
+            () = session.launch_wanted.notified() => {}
+            () = ring(alarm) => {}
         }
-        let mut board = session.board.lock();
-        let jobs;
-        (jobs, alarm) = board.take_jobs();
-        for job in jobs {
-            let (sender, start_by) = (session.dispatcher.sender.clone(), board.lease_until);
-            requests.spawn(async move {
-                let sent = sender.send(&job, start_by).await;
-                (job, sent)
-            });
+        while let Some(joined) = requests.try_join_next() {
+            finish(session, joined);
         }
-        if std::mem::replace(&mut clerk_due, board.clerk_due()) != clerk_due {
-            session.clerk_wanted.notify_one();
-        }
-        let metrics = &session.dispatcher.metrics;
-        metrics.in_flight.set(board.in_flight() as i64);
-        metrics.lanes_held.set(board.lanes_held() as i64);
+        alarm = launch(session, &mut requests);
+    }
+}
+
+/// Returns when to launch again.
+fn launch(session: &Session, requests: &mut JoinSet<(Job, Sent)>) -> Option<Instant> {
+    let mut board = session.board.lock();
+    for job in board.take_jobs() {
+        let (sender, start_by) = (session.dispatcher.sender.clone(), board.lease_until);
+        requests.spawn(async move {
+            let sent = sender.send(&job, start_by).await;
+            (job, sent)
+        });
+    }
+    if board.clerk_due().is_some_and(|due| board.clock.instant_of(due) < *session.clerk_wakes_at.lock()) {
+        session.clerk_wanted.notify_one();
+    }
+    let metrics = &session.dispatcher.metrics;
+    metrics.in_flight.set(board.in_flight() as i64);
+    metrics.lanes_held.set(board.lanes_held() as i64);
+    board.launch_due().map(|due| board.clock.instant_of(due))
+}
+
+/// An alarm that is already due still lets the other tasks run first.
+async fn ring(alarm: Option<Instant>) {
+    match alarm {
+        Some(alarm) if alarm > Instant::now() => sleep_until(alarm).await,
+        Some(_) => tokio::task::yield_now().await,
+        None => std::future::pending().await,
     }
 }
 
 /// One wide log line for each attempt.
-fn finish(session: &Session, job: Job, sent: Sent) {
+fn finish(session: &Session, joined: Result<(Job, Sent), JoinError>) {
+    let (job, sent) = joined.unwrap_or_else(|panic| std::panic::resume_unwind(Box::new(panic)));
     let (subscription, ticket, event) = (job.subscription.clone(), job.ticket, job.event.clone());
     let attempt = match &sent {
         Sent::Attempted { duration, reply, .. } => Some((*duration, reply.status(), reply.error())),

@@ -54,6 +54,8 @@ struct Session<'a> {
     dispatcher: &'a Dispatcher,
     id: Uuid,
     board: Mutex<Board>,
+    /// The clerk is notified only of work that is due before it would wake anyway.
+    clerk_wakes_at: Mutex<Instant>,
     clerk_wanted: Notify,
     launch_wanted: Notify,
 }
@@ -104,6 +106,7 @@ impl Dispatcher {
             dispatcher: self,
             id,
             board: board.into(),
+            clerk_wakes_at: asked_at.into(),
             clerk_wanted: Notify::new(),
             launch_wanted: Notify::new(),
         })

@@ -184,7 +184,6 @@ impl Store {
     fn new_event<'a>(&self, arrival: &'a Arrival) -> NewEvent<'a> {
         let event = &*arrival.event;
         let owner_id = event.owner.as_deref().unwrap_or(OPERATOR);
-        let reaches_a_hook = arrival.routes.iter().any(|route| route.subscription.hook.is_some());
         NewEvent {
             id: arrival.id,
             id_digest: self.id_digest(&event.id),
@@ -197,7 +196,7 @@ impl Store {
             source: &event.source,
             fifo_group: event.fifo_group.as_deref(),
             data: event.data.as_bytes(),
-            message: event.message.as_deref().filter(|_| reaches_a_hook).map(str::as_bytes),
+            message: event.message.as_deref().map(str::as_bytes),
         }
     }
 

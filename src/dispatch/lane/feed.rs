@@ -47,7 +47,7 @@ impl Lane {
             return fresh.leave_in_table(wake.stamp);
         }
         for (ticket, event) in work {
-            let bytes = bytes.take(&self.owner, bytes_to_send(&self.subscription, ticket.size), Need::Cache);
+            let bytes = bytes.take(&self.owner, bytes_to_send(&self.subscription, ticket.size), Need::Spare);
             let event = if bytes.is_some() { Loading::Loaded(event) } else { Loading::NotYet };
             fresh.ready.push_back(Waiting { ticket, bytes, event });
         }

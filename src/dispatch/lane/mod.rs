@@ -90,6 +90,12 @@ pub enum Step {
     Rest,
 }
 
+enum Move<'a> {
+    Start(&'a Arc<Event>),
+    End(Fate),
+    LeaveToExpire,
+}
+
 impl Lane {
     pub fn new(claim: Claim, defaults: &Policy, breaker: Breaker, now: Timestamp) -> Self {
         let health = Health { breaker_open: claim.health.breaker_open && breaker.failures > 0, ..claim.health };
@@ -135,28 +141,25 @@ impl Lane {
         self.drop_needless_wait(now);
     }
 
-    /// What to do now. Call it until it rests or starves.
+    /// Whether `step` has something to do, given a slot.
+    pub fn can_step(&self, now: Timestamp) -> bool {
+        self.next_move(now).is_some()
+    }
+
+    /// Takes the next delivery out of line.
     pub fn step(&mut self, slots: &Budget, now: Timestamp) -> Step {
-        while let Some((line, index)) = self.next_in_turn() {
-            let Waiting { ticket, event, .. } = &self.lines[line].ready[index];
-            let fate = match event {
-                // The expiry sweep buries it.
-                _ if ticket.expires_at <= now => {
-                    self.lines[line].ready.remove(index);
-                    continue;
-                }
-                _ if self.subscription.deleted => Fate::Cancelled,
-                _ if throttle::suppresses(self.subscription.controls.throttle.as_ref(), ticket, now) => {
-                    Fate::Suppressed
-                }
-                Loading::Erased => Fate::Cancelled,
-                Loading::NotYet => return Step::Rest,
-                Loading::Loaded(event) => return self.start(line, index, event.clone(), slots, now),
-            };
-            let ticket = self.take(line, index, now).0;
-            return Step::Skip(Outcome { ticket, fate, attempt: None, error: None, quiet_until: None });
+        match self.next_move(now) {
+            Some((line, index, Move::Start(event))) => self.start(line, index, event.clone(), slots, now),
+            Some((line, index, Move::End(fate))) => {
+                let ticket = self.take(line, index, now).0;
+                Step::Skip(Outcome { ticket, fate, attempt: None, error: None, quiet_until: None })
+            }
+            Some((line, index, Move::LeaveToExpire)) => {
+                self.lines[line].ready.remove(index);
+                self.step(slots, now)
+            }
+            None => Step::Rest,
         }
-        Step::Rest
     }
 
     /// When time alone may next give it something to do.
@@ -221,11 +224,27 @@ impl Lane {
         }
     }
 
+    fn next_move(&self, now: Timestamp) -> Option<(usize, usize, Move<'_>)> {
+        let (line, index) = self.next_in_turn()?;
+        let Waiting { ticket, event, .. } = &self.lines[line].ready[index];
+        let throttle = self.subscription.controls.throttle.as_ref();
+        let next = match event {
+            _ if ticket.expires_at <= now => Move::LeaveToExpire,
+            _ if self.subscription.deleted => Move::End(Fate::Cancelled),
+            _ if throttle::suppresses(throttle, ticket, now) => Move::End(Fate::Suppressed),
+            Loading::Erased => Move::End(Fate::Cancelled),
+            Loading::Loaded(event) if self.in_flight < self.width() && self.pace.allows(now) => Move::Start(event),
+            Loading::Loaded(_) | Loading::NotYet => return None,
+        };
+        Some((line, index, next))
+    }
+
     fn start(&mut self, line: usize, index: usize, event: Arc<Event>, slots: &Budget, now: Timestamp) -> Step {
-        if self.in_flight >= self.width() || !self.pace.allows(now) {
-            return Step::Rest;
-        }
-        let need = if self.in_flight == 0 { Need::First } else { Need::More };
+        let need = match self.in_flight {
+            0 => Need::First,
+            _ if self.window.has_grown() => Need::More,
+            _ => Need::Spare,
+        };
         let Some(slot) = slots.take(&self.owner, 1, need) else { return Step::Starved };
         let (ticket, bytes) = self.take(line, index, now);
         self.in_flight += 1;

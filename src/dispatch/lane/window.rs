@@ -18,6 +18,11 @@ impl Window {
         self.earned.min(max_concurrency as usize)
     }
 
+    /// Whether the endpoint has been answering.
+    pub fn has_grown(&self) -> bool {
+        self.earned > SMALLEST
+    }
+
     /// One more for each answer doubles it every round trip.
     pub fn observe(&mut self, reply: &Reply, max_concurrency: u32) {
         self.earned = match reply {

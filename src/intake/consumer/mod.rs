@@ -34,7 +34,7 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn new(sqs: aws_sdk_sqs::Client, url: &str, wait: Duration, intake: Arc<Intake>) -> Self {
-        Self { queue: Queue::new(sqs, url), intake, wait, reachable: AtomicBool::new(false) }
+        Self { queue: Queue::new(sqs, url, wait), intake, wait, reachable: AtomicBool::new(false) }
     }
 
     pub fn queue_name(&self) -> &str {
@@ -62,7 +62,7 @@ impl Consumer {
             }
             let haul = match polls.join_next().await {
                 Some(Ok(haul)) => haul,
-                Some(Err(error)) => std::panic::resume_unwind(error.try_into_panic().unwrap_or(Box::new("cancelled"))),
+                Some(Err(panic)) => std::panic::resume_unwind(Box::new(panic)),
                 None => return,
             };
             self.reachable.store(haul.is_ok(), Ordering::Relaxed);

@@ -21,12 +21,16 @@ const DELETE_TRIES: u32 = 4;
 
 pub struct Queue {
     sqs: Client,
+    /// Waits out a long poll, and leaves retries to the consumer's own backoff.
+    poller: Client,
     url: String,
 }
 
 impl Queue {
-    pub fn new(sqs: Client, url: &str) -> Self {
-        Self { sqs, url: url.to_owned() }
+    pub fn new(sqs: Client, url: &str, longest_wait: Duration) -> Self {
+        let timeouts = TimeoutConfig::builder().operation_timeout(longest_wait + aws::CALL_TIMEOUT).build();
+        let config = sqs.config().to_builder().timeout_config(timeouts).retry_config(RetryConfig::disabled());
+        Self { sqs, poller: Client::from_conf(config.build()), url: url.to_owned() }
     }
 
     pub fn url(&self) -> &str {
@@ -45,12 +49,10 @@ impl Queue {
 
     /// Returns the producers' messages and their receipt handles.
     pub async fn receive(&self, most: usize, wait: Duration) -> anyhow::Result<(Vec<Message>, Vec<String>)> {
-        let timeouts = TimeoutConfig::builder().operation_timeout(wait + aws::CALL_TIMEOUT).build();
-        let request = self.sqs.receive_message().queue_url(&self.url).message_attribute_names("All");
+        let request = self.poller.receive_message().queue_url(&self.url).message_attribute_names("All");
         let request = request.set_message_system_attribute_names(Some(vec![SentTimestamp, MessageGroupId]));
         let request = request.max_number_of_messages(most.try_into()?).wait_time_seconds(wait.as_secs().try_into()?);
-        let config = aws_sdk_sqs::Config::builder().timeout_config(timeouts).retry_config(RetryConfig::disabled());
-        let reply = request.customize().config_override(config).send().await.map_err(aws::failure)?;
+        let reply = request.send().await.map_err(aws::failure)?;
         Ok(reply.messages.unwrap_or_default().into_iter().map(|received| self.read(received)).unzip())
     }
 
