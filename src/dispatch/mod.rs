@@ -11,7 +11,6 @@ mod lane;
 mod launch;
 mod lease;
 mod send;
-mod turns;
 
 use std::sync::Arc;
 

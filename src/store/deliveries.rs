@@ -16,6 +16,7 @@ use crate::subscription::Subscription;
 
 /// Groups beyond these, the smallest, are left out of a summary. Its total still counts them.
 const MAX_SUMMARY_GROUPS: usize = 1000;
+const FEW_WAITING: usize = 2000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -168,6 +169,14 @@ impl Store {
         Ok(query)
     }
 
+    /// The waiting deliveries, unless there are so many that a search of the log soon finds a page of them.
+    async fn few_waiting(&self, owner: Option<&str>) -> Result<Option<Vec<Uuid>>> {
+        let mut query = Query::new();
+        query.filter("subscription = any (array(select number from subscriptions where owner_id = ?))", owner);
+        let rows = query.run(self, "select delivery from queue", &format!("limit {FEW_WAITING}")).await?;
+        (rows.len() < FEW_WAITING).then(|| rows.iter().map(|row| Ok(row.try_get(0)?)).collect()).transpose()
+    }
+
     /// Conditions on `deliveries d`. Ids are looked up first, so that the planner sees what it is asked for.
     async fn matching<'a>(&self, filter: &'a Filter) -> Result<Query<'a>> {
         let mut query = Query::new();
@@ -188,8 +197,15 @@ impl Store {
             ))";
             query.filter(condition, Some(events));
         }
+        // No index holds the status, since a success would then have to update it. These lead to one all the same.
         if filter.status == Some(Status::DeadLetter) || filter.reason.is_some() {
             query.require("d.dead_at is not null");
+        } else if matches!(filter.status, Some(Status::Retrying | Status::Suppressed | Status::Cancelled))
+            || filter.status_code.is_some_and(|code| !(200..300).contains(&code))
+        {
+            query.require("d.irregular");
+        } else if filter.status == Some(Status::Pending) {
+            query.filter("d.id = any (?)", self.few_waiting(filter.owner.as_deref()).await?);
         }
         query
             .filter("d.owner_id = ?", filter.owner.as_ref())

@@ -83,6 +83,8 @@ create table deliveries (
     attempts integer not null default 0,
     max_attempts integer not null,
     last_status_code integer,
+    -- Whether anything but a first, successful attempt has happened to it. Few are, so they have an index.
+    irregular boolean not null default false,
     status text collate "C" not null default 'pending',
     owner_id text collate "C" not null,
     event_type text collate "C" not null,
@@ -95,6 +97,7 @@ create table deliveries (
 ) with (fillfactor = 48);
 create index deliveries_by_time on deliveries (created_at);
 create index deliveries_by_owner on deliveries (owner_id, created_at, subscription, event_type);
+create index irregular_by_owner on deliveries (owner_id, created_at) where irregular;
 create index dead_letters_by_owner on deliveries (owner_id, created_at) where dead_at is not null;
 
 create table attempts (

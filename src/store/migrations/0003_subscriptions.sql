@@ -75,7 +75,8 @@ begin
         returning delivery
     )
     select coalesce(array_agg(delivery), '{}') into ids from removed;
-    update deliveries set status = 'cancelled', updated_at = now(), next_attempt_at = null where id = any (ids);
+    update deliveries set status = 'cancelled', irregular = true, updated_at = now(), next_attempt_at = null
+    where id = any (ids);
     return cardinality(ids);
 end $$;
 

@@ -117,7 +117,8 @@ begin
         insert into outbox (delivery, reason) select * from unnest(ids, reasons) returning delivery, dead_letter_id
     )
     update deliveries d
-    set status = 'retrying', dead_letter_id = buried.dead_letter_id, next_attempt_at = null, updated_at = now()
+    set status = 'retrying', irregular = true, dead_letter_id = buried.dead_letter_id, next_attempt_at = null,
+        updated_at = now()
     from buried
     where d.id = buried.delivery;
 end $$;
@@ -147,6 +148,7 @@ begin
     with counted as (
         update deliveries d
         set status = case when has_ended(d.status) then d.status else o.status end,
+            irregular = d.irregular or o.status <> 'delivered',
             next_attempt_at = case when not has_ended(d.status) then o.next_due_at end,
             attempts = d.attempts + (o.attempted_at is not null)::integer,
             max_attempts = d.max_attempts + o.is_probe::integer,
