@@ -1,19 +1,23 @@
 //! Accepting connections, with limits that keep slow or idle clients from holding the server.
 
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
+use tokio::io;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use super::Api;
@@ -24,35 +28,45 @@ const MAX_CONNECTIONS: usize = 4096;
 /// For a request's head to arrive, and so also how long an idle connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// Closing on a client that is still sending would reset the connection, and it would never see its refusal.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// After `stop` it takes no new connection, and ends once the requests under way have been answered.
 pub async fn serve(api: Api, listener: TcpListener, stop: CancellationToken) {
-    let (router, places, graceful) =
-        (api.into_router(), Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    let mut outage = Outage::of("accepting connections");
+    let (router, places) = (api.into_router(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let (connections, mut outage) = (TaskTracker::new(), Outage::of("accepting connections"));
     let next = async || (places.clone().acquire_owned().await, listener.accept().await);
     while let Some((place, accepted)) = stop.run_until_cancelled(next()).await {
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tokio::time::sleep(outage.failed(&error)).await;
-                continue;
+        match accepted {
+            Ok((stream, _)) => {
+                outage.succeeded();
+                connections.spawn(converse(stream, router.clone(), stop.child_token()).map(|()| drop(place)));
             }
-        };
-        outage.succeeded();
-        tune(&stream);
-        let router = router.clone();
-        let service = hyper::service::service_fn(move |request| answer(router.clone(), request));
-        let connection = graceful.watch(http.serve_connection(TokioIo::new(stream), service));
-        tokio::spawn(async move {
-            _ = connection.await;
-            drop(place);
-        });
+            Err(error) => sleep(outage.failed(&error)).await,
+        }
     }
     drop(listener);
-    graceful.shutdown().await;
+    connections.close();
+    connections.wait().await;
+}
+
+async fn converse(mut stream: TcpStream, router: Router, stop: CancellationToken) {
+    tune(&stream);
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    let service = hyper::service::service_fn(move |request| answer(router.clone(), request));
+    let mut connection = http.serve_connection(TokioIo::new(&mut stream), service);
+    match stop.run_until_cancelled(&mut connection).await {
+        Some(Ok(())) => {
+            drop(connection);
+            stop.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;
+        }
+        Some(Err(_)) => {}
+        None => {
+            Pin::new(&mut connection).graceful_shutdown();
+            _ = connection.await;
+        }
+    }
 }
 
 async fn answer(router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
