@@ -101,7 +101,9 @@ pub fn run() -> ExitCode {
 }
 
 fn block_on(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // A delivery that crosses threads costs a third more CPU, and the kernel and Postgres need cores too.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A blocked name lookup must not hold up the exit.
     runtime.shutdown_background();
