@@ -156,7 +156,11 @@ impl<'a> Clerk<'a> {
     /// Returns whether there may be more.
     async fn expire(&self) -> Result<bool> {
         let (now, ours) = self.session.board.lock().expiry();
-        Ok(self.session.store().expire(self.session.id, now, &ours, CHUNK).await? == CHUNK)
+        let (expired, woken) = self.session.store().expire(self.session.id, now, &ours, CHUNK).await?;
+        if !woken.is_empty() {
+            self.session.on_board(|board| board.expired(&expired, woken));
+        }
+        Ok(expired.len() == CHUNK)
     }
 
     /// Returns whether there may be more.

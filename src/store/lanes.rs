@@ -65,6 +65,12 @@ pub struct Front {
     pub tickets: Vec<Ticket>,
 }
 
+/// A delivery that died of its age.
+pub struct Expired {
+    pub subscription: i32,
+    pub event_type: String,
+}
+
 pub struct Renewal {
     /// The database's time.
     pub clock: Timestamp,
@@ -150,14 +156,24 @@ impl Store {
         Ok(fronts)
     }
 
-    /// Dead-letters up to `most` deliveries that expired by `now`, `in_flight` aside. Returns how many.
-    pub async fn expire(&self, me: Uuid, now: Timestamp, in_flight: &[Uuid], most: usize) -> Result<usize> {
-        let sql = "select * from expire($1, $2, $3, $4)";
-        let count = self.count_and_wake(sql, &[&me, &now, &in_flight, &int(most)]).await?;
-        if count > 0 {
+    /// Dead-letters up to `most` deliveries that expired by `now`, `in_flight` aside. Returns them, and their lanes.
+    pub async fn expire(
+        &self,
+        me: Uuid,
+        now: Timestamp,
+        in_flight: &[Uuid],
+        most: usize,
+    ) -> Result<(Vec<Expired>, Vec<Wake>)> {
+        let row = self.row("select * from expire($1, $2, $3, $4)", &[&me, &now, &in_flight, &int(most)]).await?;
+        let buried: Vec<Record> = row.try_get("buried")?;
+        if !buried.is_empty() {
             self.signals().outbox.notify_one();
         }
-        Ok(count)
+        let expired = |delivery: &Record| {
+            Ok(Expired { subscription: delivery.get("subscription")?, event_type: delivery.get("event_type")? })
+        };
+        let woken = Wake::read_all(&row.try_get::<_, Vec<Record>>("woken")?)?;
+        Ok((buried.iter().map(expired).collect::<Result<_>>()?, woken))
     }
 
     /// Makes up to `most` of the lane's retries due now. Returns how many.

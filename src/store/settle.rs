@@ -22,6 +22,12 @@ pub struct Outcome {
     pub quiet_until: Option<Timestamp>,
 }
 
+impl Outcome {
+    pub fn last_error(&self) -> Option<String> {
+        self.attempt.as_ref().and_then(|attempt| attempt.reply.error()).or_else(|| self.error.clone())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     Delivered,
@@ -138,7 +144,6 @@ fn row_of(outcome: &Outcome) -> OutcomeRow<'_> {
         Fate::Cancelled => (Status::Cancelled, None, None),
     };
     let reply = attempt.as_ref().map(|attempt| &attempt.reply);
-    let error = reply.and_then(Reply::error).or_else(|| outcome.error.clone());
     OutcomeRow {
         delivery: ticket.delivery,
         subscription: id::subscription_of(ticket.delivery),
@@ -155,7 +160,7 @@ fn row_of(outcome: &Outcome) -> OutcomeRow<'_> {
         attempted_at: attempt.as_ref().map(|attempt| attempt.started_at),
         duration_ms: attempt.as_ref().map(|attempt| int(attempt.duration.as_millis())),
         status_code: reply.and_then(Reply::status).map(i32::from),
-        error: error.map(|error| error.replace('\0', "\u{FFFD}")),
+        error: outcome.last_error().map(|error| error.replace('\0', "\u{FFFD}")),
         response_body: match reply {
             Some(Reply::Answered { body, .. }) if !body.is_empty() => Some(body),
             _ => None,

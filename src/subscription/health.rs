@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::event::NOTICE_PREFIX;
 use crate::event::time::between;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +35,11 @@ named! {
         Recovered = "recovered",
         Disabled = "disabled",
     }
+}
+
+/// A notice's own delivery makes no notice, or two subscriptions could keep each other busy for ever.
+pub fn makes_notices(event_type: &str) -> bool {
+    !event_type.starts_with(NOTICE_PREFIX)
 }
 
 impl Health {

@@ -14,8 +14,9 @@ use crate::dispatch::Settings;
 use crate::dispatch::lane::Lane;
 use crate::event::Event;
 use crate::store::Wake;
-use crate::store::lanes::{Claim, Front, Look};
+use crate::store::lanes::{Claim, Expired, Front, Look};
 use crate::store::settle::{Outcome, Settlement};
+use crate::subscription::health::makes_notices;
 
 /// Bounds on one statement, and so on how long a new lane waits behind the busy ones.
 const LANE_BATCH: usize = 250;
@@ -35,9 +36,9 @@ impl Board {
         self.settle_at = self.settle_at.filter(|_| !later.is_empty());
         let mut settlement =
             std::mem::replace(&mut self.unsettled, Settlement { outcomes: later, ..Default::default() });
-        for outcome in &settlement.outcomes {
-            let lane = self.lanes.get_mut(&id::subscription_of(outcome.ticket.delivery));
-            settlement.lanes.extend(lane.and_then(Lane::report));
+        let with_outcomes = settlement.outcomes.iter().map(|outcome| id::subscription_of(outcome.ticket.delivery));
+        for number in with_outcomes.chain(settlement.notices.iter().map(|notice| notice.subscription)) {
+            settlement.lanes.extend(self.lanes.get_mut(&number).and_then(Lane::report));
         }
         Some(settlement)
     }
@@ -53,6 +54,15 @@ impl Board {
         }
         self.wake(woken);
         self.review_each(touched.take(usize::MAX));
+    }
+
+    /// `due` lists every lane that the database has down as this replica's. Any other is erased or someone else's.
+    pub fn polled(&mut self, due: Vec<Wake>) {
+        if due.iter().filter(|wake| self.lanes.contains_key(&wake.subscription)).count() < self.lanes.len() {
+            let listed: HashSet<i32> = due.iter().map(|wake| wake.subscription).collect();
+            self.lanes.iter_mut().for_each(|(number, lane)| lane.draining |= !listed.contains(number));
+        }
+        self.wake(due);
     }
 
     pub fn take_claims(&mut self) -> Vec<i32> {
@@ -78,6 +88,7 @@ impl Board {
             early.into_iter().for_each(|wake| lane.receive(wake, &self.bytes, now));
             self.review(number, now);
         }
+        self.tell_of_expiries();
         if self.early.is_empty() {
             self.early_bytes = 0;
         }
@@ -138,11 +149,29 @@ impl Board {
         (now, self.lanes.values().flat_map(|lane| lane.taken_and_expired(now)).collect())
     }
 
+    /// A lane that is not held hears of its loss once it is claimed.
+    pub fn expired(&mut self, deliveries: &[Expired], woken: Vec<Wake>) {
+        self.wake(woken);
+        for Expired { subscription, .. } in deliveries.iter().filter(|it| makes_notices(&it.event_type)) {
+            self.bereaved.insert(*subscription);
+        }
+        self.tell_of_expiries();
+    }
+
     pub fn lane_to_hasten(&self) -> Option<i32> {
         self.lanes.iter().find(|(_, lane)| lane.wants_hastening).map(|(&number, _)| number)
     }
 
     pub fn hastened(&mut self, number: i32) {
         self.lanes.entry(number).and_modify(|lane| lane.wants_hastening = false);
+    }
+
+    fn tell_of_expiries(&mut self) {
+        for number in self.bereaved.extract_if(|&number| !self.to_claim.has(number)) {
+            if let Some(notice) = self.lanes.get_mut(&number).and_then(Lane::expired) {
+                self.unsettled.notices.push(notice);
+                self.settle_at = Some(Timestamp::MIN);
+            }
+        }
     }
 }

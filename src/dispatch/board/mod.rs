@@ -5,7 +5,7 @@ mod errands;
 mod turns;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,6 +48,8 @@ pub struct Board {
     early: HashMap<i32, Vec<Wake>>,
     early_bytes: usize,
     shed_until: HashMap<i32, Timestamp>,
+    /// Lanes that have yet to hear that a delivery of theirs has expired.
+    bereaved: HashSet<i32>,
     to_read: Turns,
     to_load: Turns,
     short_of_slots: Turns,
@@ -72,6 +74,7 @@ impl Board {
             early: HashMap::new(),
             early_bytes: 0,
             shed_until: HashMap::new(),
+            bereaved: HashSet::new(),
             to_read: Turns::default(),
             to_load: Turns::default(),
             short_of_slots: Turns::default(),
@@ -108,15 +111,6 @@ impl Board {
                 }
             }
         }
-    }
-
-    /// `due` lists every lane that the database has down as this replica's. Any other is erased or someone else's.
-    pub fn polled(&mut self, due: Vec<Wake>) {
-        if due.iter().filter(|wake| self.lanes.contains_key(&wake.subscription)).count() < self.lanes.len() {
-            let listed: HashSet<i32> = due.iter().map(|wake| wake.subscription).collect();
-            self.lanes.iter_mut().for_each(|(number, lane)| lane.draining |= !listed.contains(number));
-        }
-        self.wake(due);
     }
 
     /// Returns what became of the delivery, unless it is simply back in line.

@@ -11,11 +11,10 @@ use super::window::Window;
 use super::{Job, Lane, throttle};
 use crate::delivery::DeathReason;
 use crate::delivery::outcome::{Reply, Verdict};
-use crate::event::NOTICE_PREFIX;
 use crate::event::time::{after, to_micros};
 use crate::store::lanes::Ticket;
 use crate::store::settle::{Attempt, Fate, NewNotice, Outcome};
-use crate::subscription::health::Notice;
+use crate::subscription::health::{Notice, makes_notices};
 use crate::subscription::{DisabledReason, Target};
 
 /// How a job ended.
@@ -76,6 +75,12 @@ impl Lane {
         }
     }
 
+    /// One of its deliveries has died of its age, in the table.
+    pub fn expired(&mut self) -> Option<NewNotice> {
+        let news = self.health.news(false, true)?;
+        Some(self.notice(news, None, Some(DeathReason::Expired.to_string()), None))
+    }
+
     fn let_go(&mut self, ticket: &Ticket) {
         self.taken.remove(&ticket.delivery);
         self.busy_keys.vacate(ticket);
@@ -113,8 +118,7 @@ impl Lane {
 
     fn notices(&mut self, job: &Job, outcome: &Outcome, now: Timestamp) -> Vec<NewNotice> {
         let delivered = outcome.fate == Fate::Delivered;
-        // A notice's own delivery makes no notice, or two subscriptions could keep each other busy for ever.
-        let tells = !job.event.kind.starts_with(NOTICE_PREFIX);
+        let tells = makes_notices(&job.event.kind);
         let news = tells.then(|| self.health.news(delivered, matches!(outcome.fate, Fate::Dead(_)))).flatten();
         let disabled_reason = match outcome.fate {
             // The reply may be from a URL that has been replaced since.
@@ -124,30 +128,39 @@ impl Lane {
         };
         self.disabling |= disabled_reason.is_some();
 
-        let notice = |kind: Notice, reason: Option<DisabledReason>| NewNotice {
-            id: Uuid::now_v7(),
-            subscription: self.subscription.number,
-            kind: kind.as_str(),
-            data: tells.then(|| self.notice_data(outcome, reason)),
-            disabled_reason: reason.map(DisabledReason::as_str),
-            revision: self.subscription.revision,
+        let reply = outcome.attempt.as_ref().map(|attempt| &attempt.reply);
+        let notice = |kind, reason| {
+            let notice = self.notice(kind, reason, outcome.last_error(), reply.and_then(Reply::status));
+            NewNotice { data: notice.data.filter(|_| tells), ..notice }
         };
         let disabled = disabled_reason.map(|reason| notice(Notice::Disabled, Some(reason)));
         news.map(|kind| notice(kind, None)).into_iter().chain(disabled).collect()
     }
 
-    fn notice_data(&self, outcome: &Outcome, disabled_reason: Option<DisabledReason>) -> String {
-        let reply = outcome.attempt.as_ref().map(|attempt| &attempt.reply);
+    fn notice(
+        &self,
+        kind: Notice,
+        disabled_reason: Option<DisabledReason>,
+        last_error: Option<String>,
+        last_status_code: Option<u16>,
+    ) -> NewNotice {
         let data = json!({
             "subscriptionId": self.subscription.id,
             "hookId": self.subscription.hook.as_ref().map(|hook| &hook.id),
             "host": self.subscription.target.as_ref().map(Target::host),
             "consecutiveFailures": self.health.failures,
             "failingSince": self.health.failing_since,
-            "lastError": reply.and_then(Reply::error).or_else(|| outcome.error.clone()),
-            "lastStatusCode": reply.and_then(Reply::status),
+            "lastError": last_error,
+            "lastStatusCode": last_status_code,
             "disabledReason": disabled_reason,
         });
-        data.to_string()
+        NewNotice {
+            id: Uuid::now_v7(),
+            subscription: self.subscription.number,
+            kind: kind.as_str(),
+            data: Some(data.to_string()),
+            disabled_reason: disabled_reason.map(DisabledReason::as_str),
+            revision: self.subscription.revision,
+        }
     }
 }

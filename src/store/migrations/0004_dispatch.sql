@@ -255,15 +255,16 @@ begin
     return woken;
 end $$;
 
--- Buries a chunk of what has waited too long, in the lanes that no other replica holds.
-create function expire(me uuid, cutoff timestamptz, in_flight uuid[], most integer, out count integer, out woken lanes[])
-language plpgsql as $$
+-- Buries a chunk of what has waited too long, in the lanes that no other replica holds. Returns those deliveries.
+create function expire(
+    me uuid, cutoff timestamptz, in_flight uuid[], most integer, out buried deliveries[], out woken lanes[]
+) language plpgsql as $$
 declare
     expired queue[];
     keys ordering_key[];
     ids uuid[];
 begin
-    count := 0;
+    buried := '{}';
     woken := '{}';
     expired := array(
         select q from queue q
@@ -276,7 +277,7 @@ begin
         return;
     end if;
     keys := array(select (subscription, ordering_key)::ordering_key from unnest(expired) where ordering_key is not null);
-    woken := wake(array(select subscription from unnest(keys)));
+    woken := wake(array(select subscription from unnest(expired)));
     with removed as (
         delete from queue q
         using (select * from unnest(expired) order by delivery) e
@@ -284,9 +285,9 @@ begin
         returning q.delivery
     )
     select coalesce(array_agg(delivery), '{}') into ids from removed;
-    count := cardinality(ids);
-    perform bury(ids, array_fill('expired'::text, array[count]));
+    perform bury(ids, array_fill('expired'::text, array[cardinality(ids)]));
     perform promote(keys);
+    buried := array(select d from deliveries d where id = any (ids));
 end $$;
 
 -- Makes a chunk of a lane's later retries due now. While its breaker is open they wait on the breaker instead, so

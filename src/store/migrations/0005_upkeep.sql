@@ -124,9 +124,9 @@ declare
     entry_point text;
 begin
     foreach entry_point in array array[
-        'admit', 'backfill', 'replay', 'update_subscription', 'cancel_waiting', 'due_lanes', 'claim', 'peek',
-        'load_events', 'settle', 'expire', 'hasten', 'take_outbox', 'mark_dead', 'purge_deliveries', 'purge_events',
-        'erase_events'
+        'admit', 'backfill', 'replay', 'update_subscription', 'cancel_waiting', 'drop_order', 'due_lanes', 'claim',
+        'peek', 'load_events', 'settle', 'expire', 'hasten', 'take_outbox', 'mark_dead', 'purge_deliveries',
+        'purge_events', 'erase_events'
     ] loop
         execute format(
             'alter function %I set enable_seqscan = off set enable_bitmapscan = off set enable_mergejoin = off '

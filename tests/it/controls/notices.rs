@@ -70,3 +70,16 @@ async fn notices_that_fail_make_no_more_notices() {
     alice.wait_for(3, "dead_letter").await;
     holds("the event and one notice each are all", async || alice.deliveries("").await.len() == 3).await;
 }
+
+#[tokio::test]
+async fn an_owner_hears_of_a_delivery_that_expired_with_no_request() {
+    let (_daemon, alice, receiver) = Setup::new().await.stage().await;
+    let paused = alice.subscribe_with(&receiver, json!({"paused": true, "retry": {"maxAgeSeconds": 1}})).await;
+    let watcher = watching(&alice).await;
+
+    alice.publish_all("t", vec![json!({}); 3]).await;
+
+    alice.wait_for(3, "dead_letter").await;
+    assert_eq!(types(&watcher.exactly(1).await), [FAILING]);
+    assert_eq!(alice.get(&format!("/subscriptions/{}", paused.id)).await.expect(200)["health"]["state"], "failing");
+}
