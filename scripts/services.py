@@ -107,6 +107,8 @@ def main(command: list[str]) -> int:
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        # Most tests spend their time waiting for a lease or a timeout.
+        environment.setdefault("RUST_TEST_THREADS", "6")
         with running(command, env=environment) as process:
             status = process.wait()
     return 128 - status if status < 0 else status

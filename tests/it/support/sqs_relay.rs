@@ -20,8 +20,6 @@ pub struct SqsCall {
 
 pub enum Verdict {
     Forward,
-    /// Forwards the call, and changes LocalStack's reply on its way back.
-    Rewrite(Box<dyn FnOnce(&mut Value) + Send>),
     /// Answers 200 with this; LocalStack never hears of the call.
     Answer(Value),
     /// Answers with an error that the SDK does not retry.
@@ -87,11 +85,6 @@ impl Shared {
         self.calls.lock().push(call);
         let (status, output) = match verdict {
             Verdict::Forward => self.forward(request).await?,
-            Verdict::Rewrite(rewrite) => {
-                let (status, mut output) = self.forward(request).await?;
-                rewrite(&mut output);
-                (status, output)
-            }
             Verdict::Answer(output) => (200, output),
             Verdict::Deny => (403, json!({"__type": "AccessDenied", "message": "denied by the test"})),
             Verdict::Hang => std::future::pending().await,
