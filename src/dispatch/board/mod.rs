@@ -25,10 +25,10 @@ use turns::Turns;
 const SETTLE_LINGER: Duration = Duration::from_millis(25);
 /// Requests started before the others get a turn on the CPU. When that is the bottleneck, work then waits here, where
 /// lanes take turns, rather than on thousands of open connections.
-const START_BATCH: usize = 16;
+const START_BATCH: usize = 8;
 const SETTLE_BATCH: usize = 500;
 /// Handovers kept for lanes that are about to be claimed, in bytes.
-const EARLY_BYTES: usize = 8 << 20;
+const EARLY_BYTES: usize = 2 << 20;
 /// How long a lane that was shed is left for another replica to take.
 const SHED_PAUSE: Duration = Duration::from_millis(500);
 /// A later alarm is set by a later `tidy`.

@@ -15,8 +15,8 @@ use crate::store::lanes::{Front, Look};
 use crate::store::{Handover, Wake};
 use crate::subscription::{Subscription, template};
 
-/// A lane that has this many deliveries in memory leaves further ones in the table.
-const MOST_HANDED_OVER: usize = 256;
+/// A lane that has this many deliveries lined up, or four windows' worth, leaves further ones in the table.
+const MOST_HANDED_OVER: usize = 32;
 /// Enough that a few throttled keys do not hide the others.
 const FEWEST_READ_AHEAD: usize = 8;
 
@@ -33,7 +33,7 @@ impl Lane {
     pub fn receive(&mut self, mut wake: Wake, bytes: &Budget, now: Timestamp) {
         self.hear(&wake, now);
         let Some(Handover { previous_stamp, work }) = wake.handover.take() else { return };
-        let has_room = self.is_open() && self.taken.len() + self.lines[0].ready.len() < MOST_HANDED_OVER;
+        let has_room = self.is_open() && self.lines[0].ready.len() < MOST_HANDED_OVER.max(4 * self.width());
         let [fresh, bulk] = &mut self.lines;
         if bulk.position.seen == previous_stamp {
             bulk.position.seen = wake.stamp;

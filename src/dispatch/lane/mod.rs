@@ -39,6 +39,8 @@ const UNREADABLE_RETRY: Duration = Duration::from_secs(10);
 const SUCCESS_REPORT_SECONDS: i64 = 5;
 /// While fresh deliveries wait, one start in this many goes to a bulk replay or backfill.
 const BULK_TURN: usize = 8;
+/// At 2,000 a second, a bulk replay to a quick receiver leaves most of a core for other subscriptions.
+const BULK_SPACING: Duration = Duration::from_micros(500);
 
 pub struct Lane {
     subscription: Arc<Subscription>,
@@ -57,6 +59,7 @@ pub struct Lane {
     starts: usize,
     window: Window,
     pace: Pace,
+    bulk_pace: Pace,
     busy_keys: BusyKeys,
     health: Health,
     health_epoch: i32,
@@ -113,6 +116,7 @@ impl Lane {
             starts: 0,
             window: Window::new(),
             pace: Pace { next_start: claim.next_start_at },
+            bulk_pace: Pace { next_start: None },
             busy_keys: BusyKeys::default(),
             health,
             health_epoch: claim.health_epoch,
@@ -164,7 +168,8 @@ impl Lane {
 
     /// When time alone may next give it something to do.
     pub fn alarm(&self, now: Timestamp) -> Option<Timestamp> {
-        let times = self.lines.iter().map(|line| line.position.first_due).chain([self.pace.next_start]);
+        let paces = [self.pace.next_start, self.bulk_pace.next_start];
+        let times = self.lines.iter().map(|line| line.position.first_due).chain(paces);
         times.flatten().filter(|&time| time > now).min()
     }
 
@@ -225,7 +230,7 @@ impl Lane {
     }
 
     fn next_move(&self, now: Timestamp) -> Option<(usize, usize, Move<'_>)> {
-        let (line, index) = self.next_in_turn()?;
+        let (line, index) = self.next_in_turn(now)?;
         let Waiting { ticket, event, .. } = &self.lines[line].ready[index];
         let throttle = self.subscription.controls.throttle.as_ref();
         let next = match event {
@@ -250,6 +255,9 @@ impl Lane {
         self.in_flight += 1;
         self.starts += 1;
         self.pace.started(now, self.subscription.controls.spacing());
+        if ticket.bulk {
+            self.bulk_pace.started(now, Some(BULK_SPACING));
+        }
         let (subscription, timeout, is_probe) =
             (self.subscription.clone(), self.policy.timeout, self.health.breaker_open);
         Step::Send(Job { subscription, ticket, event, timeout, is_probe, _slot: slot, _bytes: bytes })
@@ -265,10 +273,15 @@ impl Lane {
 
     /// The line, and the place in it, of the delivery whose turn it is. One that awaits its event lets the other
     /// line go first.
-    fn next_in_turn(&self) -> Option<(usize, usize)> {
-        let order = if self.starts % BULK_TURN == BULK_TURN - 1 { [1, 0] } else { [0, 1] };
+    fn next_in_turn(&self, now: Timestamp) -> Option<(usize, usize)> {
+        let order: &[usize] = match self.starts % BULK_TURN {
+            _ if !self.is_open() => &[],
+            _ if !self.bulk_pace.allows(now) => &[0],
+            turn if turn == BULK_TURN - 1 => &[1, 0],
+            _ => &[0, 1],
+        };
         let first_free = |line: usize| self.lines[line].ready.iter().position(|it| !self.busy_keys.hold(&it.ticket));
-        let heads = order.into_iter().filter(|_| self.is_open()).filter_map(|line| Some((line, first_free(line)?)));
+        let heads = order.iter().filter_map(|&line| Some((line, first_free(line)?)));
         heads.min_by_key(|&(line, index)| matches!(self.lines[line].ready[index].event, Loading::NotYet))
     }
 

@@ -88,7 +88,7 @@ impl Lane {
 
     fn observe(&mut self, reply: &Reply, now: Timestamp) {
         let was_open = self.health.breaker_open;
-        self.window.observe(reply, self.subscription.controls.max_concurrency);
+        self.window.observe(reply, self.in_flight + 1, self.subscription.controls.max_concurrency);
         if reply.is_success() {
             self.health.succeeded(to_micros(now));
         } else {

@@ -90,19 +90,24 @@ impl Consumer {
         worker: Worker,
         stop: CancellationToken,
     ) -> anyhow::Result<Haul> {
+        let began = Instant::now();
         let (messages, handles) = self.queue.receive(most, wait).await?;
-        let haul = Haul { asked: most, got: messages.len(), largest: messages.iter().map(|it| it.body.len()).max() };
+        let largest = messages.iter().map(|it| it.body.len()).max();
+        let haul = Haul { asked: most, got: messages.len(), largest, waited_on_store: false };
         if messages.is_empty() {
             sleep(if wait.is_zero() { SHORT_POLL_PAUSE } else { Duration::ZERO }).await;
             return Ok(haul);
         }
-        if self.store(&messages, &worker, &stop).await {
-            drop(messages);
+        let received = Instant::now();
+        let is_stored = self.store(&messages, &worker, &stop).await;
+        let storing = received.elapsed();
+        drop(messages);
+        if is_stored {
             self.queue.delete(&handles).await;
         } else {
             self.queue.release(&handles).await;
         }
-        Ok(haul)
+        Ok(Haul { waited_on_store: storing > began.elapsed() / 2, ..haul })
     }
 
     /// Holds on to the messages for as long as the database is away: polling on would use up their receive counts, and

@@ -4,6 +4,8 @@ use crate::aws::BATCH_ENTRIES;
 
 /// At 20 ms a call, this many carry about 20,000 messages a second.
 const MOST_POLLS: usize = 128;
+/// Enough to fill one commit while another runs. More only help while SQS, and not Postgres, is what they wait for.
+const POLLS_FOR_A_FULL_COMMIT: usize = 24;
 /// What all open polls together should bring in, judging by the size of recent messages.
 const TARGET_BYTES: usize = 12 << 20;
 
@@ -13,6 +15,8 @@ pub struct Haul {
     pub got: usize,
     /// In bytes.
     pub largest: Option<usize>,
+    /// Whether storing them took longer than the calls to SQS.
+    pub waited_on_store: bool,
 }
 
 #[derive(Default)]
@@ -34,6 +38,7 @@ impl Scale {
     pub fn observe(&mut self, haul: Haul) {
         self.extra_polls = match haul.got {
             0 => self.extra_polls / 2,
+            _ if haul.waited_on_store && self.extra_polls >= POLLS_FOR_A_FULL_COMMIT => self.extra_polls - 1,
             got if got * 2 >= haul.asked => (self.extra_polls + 1).min(MOST_POLLS - 1),
             // One stays open while another commits.
             _ => self.extra_polls.saturating_sub(1).max(1),
@@ -52,9 +57,11 @@ impl Scale {
 mod tests {
     use super::*;
 
+    const EMPTY: Haul = Haul { asked: 10, got: 0, largest: None, waited_on_store: false };
+
     fn after_backlog_of(bytes: usize) -> Scale {
         let mut scale = Scale::default();
-        (0..500).for_each(|_| scale.observe(Haul { asked: 10, got: 10, largest: Some(bytes) }));
+        (0..500).for_each(|_| scale.observe(Haul { got: 10, largest: Some(bytes), ..EMPTY }));
         scale
     }
 
@@ -62,8 +69,15 @@ mod tests {
     fn grows_with_a_backlog_and_shrinks_to_one_when_idle() {
         let mut scale = after_backlog_of(1024);
         assert_eq!((scale.polls(), scale.batch()), (MOST_POLLS, 10));
-        (0..7).for_each(|_| scale.observe(Haul { asked: 10, got: 0, largest: None }));
+        (0..7).for_each(|_| scale.observe(EMPTY));
         assert_eq!(scale.polls(), 1);
+    }
+
+    #[test]
+    fn keeps_fewer_open_while_postgres_is_the_slower() {
+        let mut scale = after_backlog_of(1024);
+        (0..500).for_each(|_| scale.observe(Haul { got: 10, waited_on_store: true, ..EMPTY }));
+        assert!(scale.polls().abs_diff(POLLS_FOR_A_FULL_COMMIT) <= 1);
     }
 
     #[test]
