@@ -56,7 +56,7 @@ struct Options {
 struct Bench {
     options: Options,
     postgres: Postgres,
-    /// The unit of cost: Postgres's CPU for one committed insert of 1 KiB.
+    /// The unit of cost: Postgres's CPU for one committed insert of 1 KiB, as last measured.
     insert: Duration,
     report: Report,
 }
@@ -90,21 +90,16 @@ async fn main() -> Result<()> {
 async fn run(options: Options) -> Result<()> {
     let started = Instant::now();
     let postgres = Postgres::start(&options.dir, options.profile).await?;
-    let insert = unit::insert_cost(&postgres).await?;
-    let conditions = format!(
-        "{}\n{}\nOne insert: {} µs of Postgres CPU. Scale: {}.",
-        process::hardware()?,
-        postgres.describe().await?,
-        insert.as_micros(),
-        options.scale
-    );
+    let conditions = format!("{}\n{}\nScale: {}.", process::hardware()?, postgres.describe().await?, options.scale);
     println!("{conditions}\nDaemon: {}, logging to {}", options.binary.display(), daemon::LOGS);
 
-    let bench = Bench { options, postgres, insert, report: Report::default() };
-    let only = &bench.options.only;
+    let only = options.only.clone();
+    let mut bench = Bench { options, postgres, insert: Duration::ZERO, report: Report::default() };
     let mut failed = Vec::new();
     for scenario in Scenario::value_variants().iter().filter(|scenario| only.is_empty() || only.contains(scenario)) {
         println!("\n{scenario} (at {:.0?})", started.elapsed());
+        // A shared machine's speed drifts by half within a run, so each scenario has its own unit.
+        bench.insert = unit::insert_cost(&bench.postgres).await?;
         bench.postgres.empty().await?;
         if let Err(error) = scenario.run(&bench).await {
             bench.report.add(Row::failed(scenario.to_string(), &error));

@@ -94,6 +94,7 @@ pub struct Cost {
     pub per_second: f64,
     pub wal_bytes: f64,
     pub stored_bytes: f64,
+    insert_micros: u128,
     daemon_micros: f64,
     postgres_micros: f64,
 }
@@ -106,6 +107,7 @@ impl Cost {
             per_second: deliveries / usage.elapsed.as_secs_f64(),
             wal_bytes: usage.wal_bytes as f64 / deliveries,
             stored_bytes: usage.stored_bytes as f64 / deliveries,
+            insert_micros: bench.insert.as_micros(),
             daemon_micros: usage.daemon_cpu.as_micros() as f64 / deliveries,
             postgres_micros: usage.postgres_cpu.as_micros() as f64 / deliveries,
         }
@@ -114,10 +116,8 @@ impl Cost {
 
 impl std::fmt::Display for Cost {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { inserts, daemon_micros, postgres_micros, per_second, .. } = self;
-        write!(
-            f,
-            "{inserts:.2} inserts (daemon {daemon_micros:.0} + Postgres {postgres_micros:.0} µs), {per_second:.0}/s"
-        )
+        let Self { inserts, insert_micros, daemon_micros, postgres_micros, per_second, .. } = self;
+        let parts = format!("daemon {daemon_micros:.0} + Postgres {postgres_micros:.0} µs");
+        write!(f, "{inserts:.2} inserts of {insert_micros} µs ({parts}), {per_second:.0}/s")
     }
 }
