@@ -88,7 +88,7 @@ impl<'a> Clerk<'a> {
 
     async fn settle(&mut self) -> Result<()> {
         if self.settling.is_empty() {
-            self.settling.extend(self.session.board.lock().take_settlement());
+            self.session.on_board(|board| self.settling.extend(board.take_settlement()));
         }
         while let Some(mut batch) = self.settling.pop() {
             match self.session.store().settle(self.session.id, &batch).await {

@@ -17,7 +17,7 @@ const MOST_TYPES_REMEMBERED: usize = 200;
 #[derive(Default)]
 pub struct Routes {
     pub version: i64,
-    pub subscriptions: Vec<Arc<Subscription>>,
+    pub subscriptions: Box<[Arc<Subscription>]>,
     /// How many of them look inside an event.
     pub inspectors: usize,
     /// Event types that the owner is known to have received.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use super::Board;
 use super::turns::Turns;
-use super::{Board, SETTLE_BATCH};
 use crate::delivery::id;
 use crate::dispatch::Settings;
 use crate::dispatch::lane::Lane;
@@ -31,11 +31,8 @@ impl Board {
     }
 
     pub fn take_settlement(&mut self) -> Option<Settlement> {
-        self.settle_at.filter(|&time| time <= self.clock.now())?;
-        let later = self.unsettled.outcomes.split_off(self.unsettled.outcomes.len().min(SETTLE_BATCH));
-        self.settle_at = self.settle_at.filter(|_| !later.is_empty());
-        let mut settlement =
-            std::mem::replace(&mut self.unsettled, Settlement { outcomes: later, ..Default::default() });
+        self.settle_at.take_if(|time| *time <= self.clock.now())?;
+        let mut settlement = std::mem::take(&mut self.unsettled);
         let with_outcomes = settlement.outcomes.iter().map(|outcome| id::subscription_of(outcome.ticket.delivery));
         for number in with_outcomes.chain(settlement.notices.iter().map(|notice| notice.subscription)) {
             settlement.lanes.extend(self.lanes.get_mut(&number).and_then(Lane::report));

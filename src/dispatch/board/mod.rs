@@ -26,7 +26,10 @@ const SETTLE_LINGER: Duration = Duration::from_millis(25);
 /// Requests started before the others get a turn on the CPU. When that is the bottleneck, work then waits here, where
 /// lanes take turns, rather than on thousands of open connections.
 const START_BATCH: usize = 8;
+/// This many outcomes are settled with no wait for more.
 const SETTLE_BATCH: usize = 500;
+/// With this many waiting for Postgres, no request starts. A crash would repeat them all.
+const MOST_UNSETTLED: usize = 2000;
 /// Handovers kept for lanes that are about to be claimed, in bytes.
 const EARLY_BYTES: usize = 2 << 20;
 /// How long a lane that was shed is left for another replica to take.
@@ -135,11 +138,9 @@ impl Board {
             self.alarms.pop_first();
             self.review(number, now);
         }
-        if Instant::now() >= self.lease_until {
-            self.to_start = Turns::default();
-        }
         let mut jobs = Vec::new();
-        while let Some(number) = (jobs.len() < START_BATCH).then(|| self.to_start.next()).flatten() {
+        while jobs.len() < START_BATCH && self.may_start() {
+            let Some(number) = self.to_start.next() else { break };
             match self.lanes.get_mut(&number).map(|lane| lane.step(&self.slots, now)) {
                 Some(Step::Send(job)) => jobs.push(job),
                 Some(Step::Skip(outcome)) => self.add_outcome(outcome, now),
@@ -155,7 +156,8 @@ impl Board {
 
     /// When `take_jobs` may next have something, if nothing else happens.
     pub fn launch_due(&self) -> Option<Timestamp> {
-        if self.to_start.is_empty() { self.alarms.first().map(|&(time, _)| time) } else { Some(Timestamp::MIN) }
+        let has_more = self.may_start() && !self.to_start.is_empty();
+        if has_more { Some(Timestamp::MIN) } else { self.alarms.first().map(|&(time, _)| time) }
     }
 
     /// Releases idle and drained lanes, and looks the others over in case one was passed by.
@@ -189,6 +191,10 @@ impl Board {
 
     pub fn is_closed(&self) -> bool {
         self.closing && self.lanes.is_empty() && self.unsettled.len() == 0
+    }
+
+    fn may_start(&self) -> bool {
+        Instant::now() < self.lease_until && self.unsettled.outcomes.len() < MOST_UNSETTLED
     }
 
     fn review_each(&mut self, numbers: impl IntoIterator<Item = i32>) {

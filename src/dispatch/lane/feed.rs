@@ -15,8 +15,8 @@ use crate::store::lanes::{Front, Look};
 use crate::store::{Handover, Wake};
 use crate::subscription::{Subscription, template};
 
-/// A lane that has this many deliveries lined up, or four windows' worth, leaves further ones in the table.
-const MOST_HANDED_OVER: usize = 32;
+/// A lane that has this many windows' worth lined up leaves further deliveries in the table.
+const WINDOWS_HANDED_OVER: usize = 6;
 /// Enough that a few throttled keys do not hide the others.
 const FEWEST_READ_AHEAD: usize = 8;
 
@@ -33,7 +33,7 @@ impl Lane {
     pub fn receive(&mut self, mut wake: Wake, bytes: &Budget, now: Timestamp) {
         self.hear(&wake, now);
         let Some(Handover { previous_stamp, work }) = wake.handover.take() else { return };
-        let has_room = self.is_open() && self.lines[0].ready.len() < MOST_HANDED_OVER.max(4 * self.width());
+        let width = if self.is_open() { self.width() } else { 0 };
         let [fresh, bulk] = &mut self.lines;
         if bulk.position.seen == previous_stamp {
             bulk.position.seen = wake.stamp;
@@ -43,11 +43,17 @@ impl Lane {
         }
         fresh.position.seen = wake.stamp;
         // Rows that were left in the table go first.
-        if !has_room || fresh.is_behind(wake.stamp, now.max(wake.stamp)) {
+        if fresh.is_behind(wake.stamp, now.max(wake.stamp)) {
             return fresh.leave_in_table(wake.stamp);
         }
         for (ticket, event) in work {
-            let bytes = bytes.take(&self.owner, bytes_to_send(&self.subscription, ticket.size), Need::Spare);
+            let need = match fresh.ready.len() {
+                place if place >= WINDOWS_HANDED_OVER * width => return fresh.leave_in_table(wake.stamp),
+                0 if self.in_flight == 0 => Need::First,
+                place if place < width => Need::More,
+                _ => Need::Spare,
+            };
+            let bytes = bytes.take(&self.owner, bytes_to_send(&self.subscription, ticket.size), need);
             let event = if bytes.is_some() { Loading::Loaded(event) } else { Loading::NotYet };
             fresh.ready.push_back(Waiting { ticket, bytes, event });
         }
