@@ -50,7 +50,8 @@ def make_dead_letters(url: str) -> None:
         return reply.json()
 
     call("POST", "/subscriptions", {"url": f"{url}/health", "eventTypes": ["*"]})
-    call("POST", "/events", {"events": [{"type": "t", "data": data} for data in (None, 1, {})]})
+    samples: list[object] = [None, 1, {}]
+    call("POST", "/events", {"events": [{"type": "t", "data": data} for data in samples]})
     wait_for("the dead letters", lambda: call("GET", "/dead-letters")["count"] == 3)
 
 

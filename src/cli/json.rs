@@ -1,10 +1,11 @@
 //! JSON that is looked into without being rebuilt, so that a producer's numbers and key order survive.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
+
+use crate::event::json::object;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(transparent)]
@@ -21,7 +22,7 @@ impl Json {
 
     /// An object's members, in the order written. Anything else has none.
     pub fn members(&self) -> Vec<(String, Self)> {
-        let mut members = Vec::from_iter(members_of(&self.0));
+        let mut members = Vec::from_iter(object(&self.0).unwrap_or_default());
         members.sort_by_key(|(_, value)| value.get().as_ptr());
         members.into_iter().map(|(name, value)| (name, Self(value.to_owned()))).collect()
     }
@@ -35,7 +36,7 @@ impl Json {
 
     /// The value at a path such as `health/state`. Null counts as absent.
     pub fn get(&self, path: &str) -> Option<Self> {
-        let value = path.split('/').try_fold(&*self.0, |value, name| members_of(value).remove(name))?;
+        let value = path.split('/').try_fold(&*self.0, |value, name| object(value)?.remove(name))?;
         (value.get() != "null").then(|| Self(value.to_owned()))
     }
 
@@ -58,10 +59,6 @@ impl Json {
             .or_else(|_| serde_json::from_str::<Vec<String>>(json).map(|items| items.join(",")))
             .unwrap_or_else(|_| json.replace(['\r', '\n', '\t'], ""))
     }
-}
-
-fn members_of(value: &RawValue) -> BTreeMap<String, &RawValue> {
-    serde_json::from_str(value.get()).unwrap_or_default()
 }
 
 impl FromStr for Json {

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
+
+use crate::daemon::signals::StopSignals;
 
 /// Whether the next signal is only noted. Any other ends the process.
 static CATCHING: AtomicBool = AtomicBool::new(false);
@@ -25,7 +26,7 @@ impl Stop {
     pub fn catch() -> Result<Self> {
         CATCHING.store(true, SeqCst);
         if !LISTENING.swap(true, SeqCst) {
-            let mut signals = Signals::new()?;
+            let mut signals = StopSignals::listen()?;
             tokio::spawn(async move {
                 loop {
                     signals.next().await;
@@ -46,21 +47,5 @@ impl Stop {
 impl Drop for Stop {
     fn drop(&mut self) {
         CATCHING.store(false, SeqCst);
-    }
-}
-
-pub struct Signals([tokio::signal::unix::Signal; 2]);
-
-impl Signals {
-    pub fn new() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
     }
 }

@@ -4,6 +4,7 @@ pub mod database;
 pub mod hooks_file;
 pub mod logging;
 pub mod settings;
+pub mod signals;
 mod supervisor;
 mod workers;
 
@@ -14,7 +15,6 @@ use std::time::Duration;
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::api::{self, Api};
@@ -29,6 +29,7 @@ use crate::subscription::Subscription;
 use database::Database;
 use hooks_file::Hooks;
 use settings::Settings;
+use signals::Signals;
 use supervisor::Supervisor;
 
 /// For the last words to the database, after the workers have ended.
@@ -101,12 +102,8 @@ impl Running {
         committer.spawn("intake", intake.clone(), workers::committer);
         workers.spawn("retention", (store.clone(), settings.api.retention), workers::retention);
 
-        let mut consumers = Vec::new();
-        for (url, (sqs, wait)) in
-            settings.queue_urls.iter().filter_map(|url| Some((url, sqs.clone().zip(settings.consumer_wait)?)))
-        {
-            consumers.push(Arc::new(Consumer::new(sqs, url, wait, intake.clone())));
-        }
+        let consumer = |url: &String| Some(Consumer::new(sqs.clone()?, url, settings.consumer_wait?, intake.clone()));
+        let consumers: Vec<_> = settings.queue_urls.iter().filter_map(consumer).map(Arc::new).collect();
         consumers.iter().for_each(|consumer| workers.spawn("consumer", consumer.clone(), workers::consumer));
 
         let dispatcher =
@@ -130,7 +127,7 @@ impl Running {
         loop {
             tokio::select! {
                 () = signals.stop.next() => break,
-                _ = signals.hang_up.recv() => self.hooks.ask_to_reload(),
+                _ = signals.reload.recv() => self.hooks.ask_to_reload(),
             }
         }
         tracing::info!("stopping");
@@ -150,30 +147,6 @@ impl Running {
         };
         _ = timeout(FAREWELL_TIMEOUT, farewell).await;
         tracing::info!("stopped");
-    }
-}
-
-struct Signals {
-    stop: StopSignals,
-    hang_up: Signal,
-}
-
-struct StopSignals([Signal; 2]);
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        let stop = StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
-        Ok(Self { stop, hang_up: signal(SignalKind::hangup())? })
-    }
-}
-
-impl StopSignals {
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }
 

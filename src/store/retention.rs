@@ -17,13 +17,15 @@ impl Store {
             self.value("select now() - make_interval(secs => $1)", &[&retention.as_secs_f64()]).await?;
         // A delivery ends after its event was received, so only ids from before the cutoff need a look.
         let before = id::first_at(cutoff);
-        let walks = ["select purge_deliveries($1, $2, $4, $3)", "select purge_events($1, $2, $3), $4::timestamptz"];
-        for sql in walks {
-            let mut place = Some(Uuid::nil());
-            while let Some(after) = place {
-                place = self.value(sql, &[&after, &before, &CHUNK, &cutoff]).await?;
-                progress();
-            }
+        let mut place = Some(Uuid::nil());
+        while let Some(after) = place {
+            place = self.value("select purge_deliveries($1, $2, $3, $4)", &[&after, &before, &cutoff, &CHUNK]).await?;
+            progress();
+        }
+        place = Some(Uuid::nil());
+        while let Some(after) = place {
+            place = self.value("select purge_events($1, $2, $3)", &[&after, &before, &CHUNK]).await?;
+            progress();
         }
 
         let rejected = "

@@ -16,8 +16,8 @@ use serde_json::json;
 
 use self::memory::{Memory, Received};
 use super::json::Json;
-use super::stop::Signals;
 use super::terminal::{self, Output};
+use crate::daemon::signals::StopSignals;
 use crate::delivery::signature;
 
 /// Above any body that the daemon sends.
@@ -58,7 +58,7 @@ struct Sink {
 }
 
 pub async fn run(Args { host, port, secret, output }: Args) -> Result<()> {
-    let mut signals = Signals::new()?;
+    let mut signals = StopSignals::listen()?;
     let listener = tokio::net::TcpListener::bind((host.as_str(), port)).await;
     let listener = listener.with_context(|| format!("cannot listen on {host}:{port}; --port picks another port"))?;
     terminal::note(format!("listening on http://{}", listener.local_addr()?));
