@@ -15,6 +15,8 @@ Fault = Callable[[], Awaitable[None]]
 # With the run's 2 s timeout, a silent replica loses its lanes after 12 s.
 WITHIN_A_LEASE = (1, 6)
 PAST_A_LEASE = (13, 16)
+# The SDK hides an outage that is shorter than a call's 10 s timeout.
+PAST_A_CALL = (12, 16)
 
 
 class Faults:
@@ -77,7 +79,7 @@ class Faults:
 
     async def sqs_outage(self) -> None:
         self._sqs.cut()
-        await self._last("SQS is out of reach", (3, 10))
+        await self._last("SQS is out of reach", PAST_A_CALL)
         self._sqs.heal(reset=self._rng.random() < 0.5)
 
     async def _freeze(self, span: tuple[float, float]) -> None:
