@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::auth::{Owner, Scope};
-use super::filters::{next_cursor, page_size};
-use super::input::{NoParams, Params, Text, Time};
+use super::auth::Scope;
+use super::filters::{OwnerQuery, next_cursor, page_size};
+use super::input::{Params, Text, Time};
 use super::{Reply, State};
 use crate::delivery::id;
 use crate::event::Event;
@@ -100,11 +100,12 @@ pub async fn list_events(api: State, scope: Scope, Params(query): Params<EventQu
     Ok(Json(Events { events: page.items.into_iter().map(view).collect(), count: ids.len(), next_cursor }))
 }
 
-/// List the catalogue or, with none, the event types that this owner has received
-#[utoipa::path(get, path = "/event-types", responses((status = OK, body = EventTypes)))]
-pub async fn list_event_types(api: State, owner: Owner, _: Params<NoParams>) -> Reply<EventTypes> {
+/// List the catalogue or, with none, the event types received
+#[utoipa::path(get, path = "/event-types", params(OwnerQuery), responses((status = OK, body = EventTypes)))]
+pub async fn list_event_types(api: State, scope: Scope, Params(query): Params<OwnerQuery>) -> Reply<EventTypes> {
+    let owner = scope.narrowed_to(query.owner_id)?;
     let event_types = match api.settings.rules.catalogue.0.as_slice() {
-        [] => api.store.event_types(&owner.id).await?,
+        [] => api.store.event_types(owner.as_deref()).await?,
         catalogue => catalogue.to_vec(),
     };
     Ok(Json(EventTypes { event_types, wildcard: "*" }))

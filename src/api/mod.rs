@@ -111,6 +111,7 @@ fn scoped_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(dead_letters::replay_dead_letters))
         .routes(routes!(dead_letters::discard_dead_letters))
         .routes(routes!(events::list_events))
+        .routes(routes!(events::list_event_types))
 }
 
 fn owner_routes() -> OpenApiRouter<Arc<Api>> {
@@ -121,7 +122,6 @@ fn owner_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(subscriptions::rotate_secret))
         .routes(routes!(subscriptions::test_subscription))
         .routes(routes!(subscriptions::backfill_subscription))
-        .routes(routes!(events::list_event_types))
         .routes(routes!(publish::publish_events))
 }
 

@@ -7,6 +7,9 @@ use uuid::Uuid;
 use crate::event::Event;
 use crate::event::json::{quoted, tree};
 
+pub const FIELDS: [&str; 6] = ["id", "type", "source", "occurredAt", "data", "subscriptionId"];
+pub const NO_SUCH_FIELD: &str = "the envelope has no such field; an event's own are under /data";
+
 /// The same bytes on every attempt and replay, with the producer's data untouched.
 pub fn text(event: &Event, subscription: Uuid) -> String {
     let head = format!(

@@ -7,7 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::fields::{Found, Unusable};
 use super::json::{self, Object};
-use super::{Event, Field, Fields, MAX_OWNER_BYTES, Message, Reason, Rejection, check_bounds, check_name, time};
+use super::{
+    Attribute, Event, Field, Fields, MAX_OWNER_BYTES, Message, Reason, Rejection, check_bounds, check_name, time,
+};
 
 const OWNER_NAMES: [&str; 7] = ["ownerId", "owner_id", "ownerid", "userId", "user_id", "authorId", "author_id"];
 const PLAIN_TYPE_NAMES: [&str; 3] = ["eventType", "event_type", "type"];
@@ -176,23 +178,30 @@ impl<'a> Reading<'a> {
             Shape::EventBridge => (&["detail"], false),
             Shape::S3Record => (&[], true),
         };
-        let found = self.candidates(&self.fields.data, names).into_iter().find_map(Found::json);
+        let found = self.candidates(&self.fields.data, names).into_iter().filter_map(Found::json);
+        let found = found.min_by_key(|json| json == "null");
         found.unwrap_or_else(|| if whole || !self.fields.data.is_empty() { self.root.get() } else { "null" }.to_owned())
     }
 
     /// An unusable value rejects the message: falling through to the next name could hand the event to someone else.
     fn owner(&self, data: &str) -> Result<Option<String>, Rejection> {
-        let data = LazyCell::new(|| serde_json::from_str::<Object>(data).unwrap_or_default());
+        // An object with half a surrogate pair in a name cannot be looked into, and may well name the owner.
+        let members =
+            LazyCell::new(|| if data.starts_with('{') { serde_json::from_str(data).ok() } else { Some(Object::new()) });
+        let in_data = |name: &str| match &*members {
+            Some(members) => members.get(name).map(|raw| Found::Json(raw)),
+            None => Some(Found::Attribute(&Attribute::Other)),
+        };
         let names = OWNER_NAMES.iter().filter(|_| self.fields.owner.is_empty());
         let by_name = names.filter(|name| **name != "ownerid" || self.shape == Shape::CloudEvent).flat_map(|name| {
-            let in_data = std::iter::once_with(|| data.get(*name).map(|raw| Found::Json(raw))).flatten();
+            let in_data = std::iter::once_with(|| in_data(name)).flatten();
             self.attribute(name).into_iter().chain(self.member(name)).chain(in_data)
         });
         let mut candidates = self.candidates(&self.fields.owner, &[]).into_iter().chain(by_name);
         match candidates.find_map(|found| found.name().transpose()) {
             Some(Ok(owner)) => Ok(Some(owner)),
             Some(Err(Unusable)) => {
-                Err(Rejection::new(Reason::InvalidField, "the owner is neither a string nor a whole number"))
+                Err(Rejection::new(Reason::InvalidField, "the owner cannot be read as a string or a whole number"))
             }
             None => Ok(self.fields.default_owner.clone()),
         }

@@ -86,6 +86,16 @@ fn an_unusable_owner_never_falls_through_to_someone_else() {
     for owner in [json!(1.5), json!(true), json!({}), json!(["alice"]), json!("a\0")] {
         assert_eq!(reason(json!({"type": "t", "ownerId": owner, "userId": "bob"})), Reason::InvalidField, "{owner}");
     }
+    let unreadable_data = r#"{"type":"t","userId":"bob","data":{"ownerId":"alice","\ud800":1}}"#;
+    assert_eq!(reason(unreadable_data), Reason::InvalidField);
+}
+
+#[test]
+fn null_data_gives_way_to_the_next_place_for_it() {
+    let data = |body| one(&message(body)).data;
+    assert_eq!(data(json!({"type": "t", "payload": null, "data": 1})), "1");
+    assert_eq!(data(json!({"specversion": "1.0", "type": "t", "data": null, "data_base64": "eA=="})), r#""eA==""#);
+    assert_eq!(data(json!({"type": "t", "payload": null})), "null");
 }
 
 #[test]
@@ -103,10 +113,13 @@ fn reads_a_time_however_it_is_spelled() {
     let spellings = [
         "2026-12-01T09:30:12.5Z", "2026-12-01t09:30:12.500000999z", "2026-12-01 10:30:12.5+01:00",
         "2026-12-01T09:30:12.5", " 2026-12-01 09:30:12.5 UTC", "1796117412.5", "1796117412500",
+        "2026-12-01 10:30:12.5 +0100", "2026-12-01 09:30:12.5 +0000 UTC", "2026-12-01T09:30:12.500000000001Z",
     ];
     for text in spellings {
         assert_eq!(time::parse(text).unwrap().to_string(), "2026-12-01T09:30:12.5Z", "{text}");
     }
+    let compact = ["20261201", "20261201093012"].map(|text| time::parse(text).unwrap().to_string());
+    assert_eq!(compact, ["2026-12-01T00:00:00Z", "2026-12-01T09:30:12Z"]);
     assert_eq!(["01/02/2026", "NaN", "1e300", ""].map(time::parse), [None; 4]);
 }
 

@@ -58,6 +58,9 @@ impl FromStr for DatabaseUrl {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = Some(value),
                 Some(("sslrootcert", value)) => root_file = Some(percent_decode_str(value).decode_utf8_lossy()),
+                // These ask for what it does anyway.
+                Some(("gssencmode", "disable" | "prefer")) => {}
+                Some(("client_encoding", value)) if value.replace('-', "").eq_ignore_ascii_case("utf8") => {}
                 _ => others.push(pair),
             }
         }
@@ -168,6 +171,7 @@ mod tests {
         let table = [
             ("", SslMode::Prefer, Check::Nothing),
             ("?sslmode=require", SslMode::Require, Check::Nothing),
+            ("?gssencmode=disable&client_encoding=UTF8", SslMode::Prefer, Check::Nothing),
             ("?sslmode=require&sslrootcert=/a%20b.pem", SslMode::Require, Check::Issuer),
             ("?connect_timeout=3&sslmode=verify-full", SslMode::Require, Check::IssuerAndName),
             ("?sslrootcert=system", SslMode::Require, Check::IssuerAndName),

@@ -97,9 +97,12 @@ impl Store {
         Ok(found)
     }
 
-    pub async fn event_types(&self, owner: &str) -> Result<Vec<String>> {
-        let sql = "select array(select event_type from owner_event_types where owner_id = $1 order by 1 limit $2)";
-        self.value(sql, &[&owner, &MAX_LISTED_TYPES]).await
+    /// With no `owner`, everyone's.
+    pub async fn event_types(&self, owner: Option<&str>) -> Result<Vec<String>> {
+        let (head, tail) =
+            ("select distinct event_type from owner_event_types", format!("order by 1 limit {MAX_LISTED_TYPES}"));
+        let rows = Query::new().filter("owner_id = ?", owner).run(self, head, &tail).await?;
+        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     /// The stored ids of the events that producers gave this id.

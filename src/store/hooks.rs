@@ -15,7 +15,7 @@ const GRACE: Duration = Duration::from_secs(3600);
 impl Store {
     /// Says which hooks this replica's file lists.
     pub async fn list_hooks(&self, replica: Uuid, hooks: &[Subscription]) -> Result<()> {
-        let ids: Vec<_> = hooks.iter().filter_map(hook_id).collect();
+        let ids: Vec<_> = hooks.iter().filter_map(Subscription::hook_id).collect();
         let sql = "
             with forgotten as (delete from hook_listings where replica <> $1 and seen_at < now() - interval '1 day')
             insert into hook_listings values ($1, $2, now())
@@ -34,14 +34,13 @@ impl Store {
         loop {
             let (stored, mut saved_all) = (self.hooks().await?, true);
             for hook in hooks {
-                saved_all &= match stored.iter().find(|stored| hook_id(stored) == hook_id(hook)) {
+                saved_all &= match stored.iter().find(|stored| stored.hook_id() == hook.hook_id()) {
                     None => {
                         let new = Subscription { id: Uuid::now_v7(), ..hook.clone() };
                         self.create_subscription(&new, u32::MAX).await?.is_some()
                     }
                     Some(stored) if overwrite || stored.disabled_reason == Some(DisabledReason::Unlisted) => {
-                        let Subscription { id, number, revision, created_at, updated_at, .. } = *stored;
-                        let edited = Subscription { id, number, revision, created_at, updated_at, ..hook.clone() };
+                        let edited = hook.clone().replacing(stored);
                         edited == *stored || self.update_subscription(&edited).await?
                     }
                     Some(_) => true,
@@ -63,7 +62,7 @@ impl Store {
         let sql = "select array(select unnest(hook_ids) from hook_listings where seen_at > now() - make_interval(secs => $1))";
         let listed: Vec<String> =
             self.value(sql, &[&if has_file { LISTING_LIFE } else { GRACE }.as_secs_f64()]).await?;
-        for hook in hooks.into_iter().filter(|hook| !listed.iter().any(|id| Some(id.as_str()) == hook_id(hook))) {
+        for hook in hooks.into_iter().filter(|hook| !listed.iter().any(|id| Some(id.as_str()) == hook.hook_id())) {
             let unlisted = Some(DisabledReason::Unlisted);
             if hook.disabled_reason != unlisted {
                 self.update_subscription(&Subscription { active: false, disabled_reason: unlisted, ..hook }).await?;
@@ -78,8 +77,4 @@ impl Store {
         let mut found = self.subscriptions_of(&[OPERATOR.to_owned()]).await?;
         Ok(found.remove(OPERATOR).unwrap_or_default().subscriptions)
     }
-}
-
-fn hook_id(subscription: &Subscription) -> Option<&str> {
-    subscription.hook.as_ref().map(|hook| hook.id.as_str())
 }

@@ -12,6 +12,7 @@ use super::pattern::Pattern;
 use super::target::is_header_text;
 use super::{Invalid, template};
 use crate::delivery::backoff::Backoff;
+use crate::delivery::envelope;
 use crate::delivery::outcome::Policy;
 use crate::event::json::Pointer;
 
@@ -55,6 +56,7 @@ pub struct Controls {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Throttle {
     /// JSON pointers into the envelope. With none, all events share one key.
+    #[serde(default)]
     pub key: Vec<String>,
     pub interval_seconds: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -194,11 +196,8 @@ pub fn within<T: PartialOrd + Display>(field: &str, value: Option<T>, range: Ran
 fn check_pointer(field: &str, text: &str) -> Result<(), Invalid> {
     let Pointer(steps) = text.parse().map_err(|problem| Invalid::new(field, problem))?;
     let first = steps.first().map_or("", String::as_str);
-    if !template::ENVELOPE_FIELDS.contains(&first) {
-        return Err(Invalid::new(
-            field,
-            "at position 2: the envelope has no such field; an event's own are under /data",
-        ));
+    if !envelope::FIELDS.contains(&first) {
+        return Err(Invalid::new(field, format!("at position 2: {}", envelope::NO_SUCH_FIELD)));
     }
     if text.len() > MAX_TEXT_BYTES {
         return Err(Invalid::new(field, format!("is longer than {MAX_TEXT_BYTES} bytes")));

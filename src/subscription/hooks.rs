@@ -76,8 +76,8 @@ fn hook(table: &Table, rules: &Rules) -> Result<Subscription, Invalid> {
     let mut fields = Map::new();
     for (key, value) in table {
         let name = camel_case(key.get_ref());
-        let value = serde_json::to_value(value).unwrap_or_default();
-        let value = match value {
+        let value = match serde_json::to_value(value).unwrap_or_default() {
+            _ if !is_finite(value) => return Err(Invalid::new(name, "cannot take `inf` or `nan`")),
             Value::Object(members) if name == "retry" || name == "throttle" => {
                 members.into_iter().map(|(key, value)| (camel_case(&key), value)).collect()
             }
@@ -109,6 +109,16 @@ fn hook(table: &Table, rules: &Rules) -> Result<Subscription, Invalid> {
         return Err(Invalid::new("format", "a raw hook cannot have a template"));
     }
     Ok(subscription)
+}
+
+/// JSON would make null of any other number, which means "no limit".
+fn is_finite(value: &toml::Value) -> bool {
+    match value {
+        toml::Value::Float(number) => number.is_finite(),
+        toml::Value::Array(items) => items.iter().all(is_finite),
+        toml::Value::Table(members) => members.values().all(is_finite),
+        _ => true,
+    }
 }
 
 const UNKNOWN_KEY: &str = "unknown key";

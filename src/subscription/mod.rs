@@ -71,6 +71,16 @@ impl Subscription {
         !self.active || self.controls.paused || self.target.is_none()
     }
 
+    pub fn hook_id(&self) -> Option<&str> {
+        self.hook.as_ref().map(|hook| hook.id.as_str())
+    }
+
+    /// A hook from the file, under the identity of its stored self.
+    pub fn replacing(self, stored: &Self) -> Self {
+        let Self { id, number, revision, created_at, updated_at, .. } = *stored;
+        Self { id, number, revision, created_at, updated_at, ..self }
+    }
+
     pub fn is_raw(&self) -> bool {
         self.hook.as_ref().is_some_and(|hook| hook.raw)
     }

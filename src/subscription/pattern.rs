@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::delivery::envelope;
+
 /// Every subscription's pattern runs on each of its owner's events, so each must be cheap.
 const MAX_TERMS: usize = 100;
 const MAX_DEPTH: usize = 16;
@@ -51,6 +53,9 @@ impl Pattern {
             let at = format!("at /{}", path.join("/"));
             match member {
                 _ if name == "$or" => return Err(format!("{at}: $or is not supported; use two subscriptions")),
+                _ if path.len() == 1 && !envelope::FIELDS.contains(&name.as_str()) => {
+                    return Err(format!("{at}: {}", envelope::NO_SUCH_FIELD));
+                }
                 Value::Object(members) => self.add_fields(path, members)?,
                 Value::Array(items) if !items.is_empty() => {
                     let parse = |(index, item)| Matcher::parse(item).map_err(|why| format!("{at}/{index}: {why}"));
@@ -193,6 +198,7 @@ mod tests {
         let error = |pattern| Pattern::try_from(pattern).unwrap_err();
         assert!(error(json!({"data": {"a": [1, {"suffix": "x"}]}})).starts_with("at /data/a/1:"));
         assert!(error(json!({"data": {"a": "x"}})).starts_with("at /data/a:"));
-        assert!(error(json!({"a": (0..=MAX_TERMS).collect::<Vec<_>>()})).contains("at most 100"));
+        assert!(error(json!({"detail": {"a": ["x"]}})).starts_with("at /detail: the envelope has no such field"));
+        assert!(error(json!({"id": (0..=MAX_TERMS).collect::<Vec<_>>()})).contains("at most 100"));
     }
 }

@@ -62,6 +62,8 @@ enum HealthState {
 impl SubscriptionView {
     pub fn new((subscription, health): (Subscription, Health)) -> Self {
         let target = subscription.target.as_ref();
+        let is_failing =
+            health.announced || health.breaker_open || subscription.disabled_reason == Some(DisabledReason::Failing);
         Self {
             id: subscription.id,
             owner_id: subscription.hook.is_none().then_some(subscription.owner),
@@ -74,11 +76,7 @@ impl SubscriptionView {
             controls: subscription.controls,
             headers: target.map(Target::masked_headers).filter(|headers| !headers.is_empty()),
             health: HealthView {
-                state: if health.announced || health.breaker_open {
-                    HealthState::Failing
-                } else {
-                    HealthState::Healthy
-                },
+                state: if is_failing { HealthState::Failing } else { HealthState::Healthy },
                 consecutive_failures: health.failures,
                 failing_since: health.failing_since,
                 last_success_at: health.last_success_at,

@@ -118,9 +118,7 @@ impl Flags {
     fn callers(&self) -> anyhow::Result<Callers> {
         let tokens = |variable, text: &Option<String>| {
             let tokens: Option<List<String>> = secret(variable, text)?;
-            let is_usable = |List(tokens): &List<String>| {
-                !tokens.is_empty() && tokens.iter().all(|it| it.bytes().all(|byte| byte.is_ascii_graphic()))
-            };
+            let is_usable = |List(tokens): &List<String>| tokens.concat().bytes().all(|byte| byte.is_ascii_graphic());
             ensure!(tokens.as_ref().is_none_or(is_usable), "{variable}: a token is printable ASCII with no spaces");
             Ok(items(&tokens))
         };

@@ -12,7 +12,11 @@ impl<T: FromStr<Err: Display>> FromStr for List<T> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let mut items = text.split(',').map(str::trim).filter(|item| !item.is_empty()).peekable();
+        // As from `$NEW,$OLD` with neither set.
+        if items.peek().is_none() && text.contains(',') {
+            return Err("holds nothing but commas".into());
+        }
         items.map(|item| item.parse().map_err(|error: T::Err| error.to_string())).collect::<Result<_, _>>().map(Self)
     }
 }

@@ -146,7 +146,7 @@ impl Lane {
     ) -> NewNotice {
         let data = json!({
             "subscriptionId": self.subscription.id,
-            "hookId": self.subscription.hook.as_ref().map(|hook| &hook.id),
+            "hookId": self.subscription.hook_id(),
             "host": self.subscription.target.as_ref().map(Target::host),
             "consecutiveFailures": self.health.failures,
             "failingSince": self.health.failing_since,

@@ -58,6 +58,9 @@ fn check_tag(tag: &[(Token, Span)]) -> Result<(), String> {
                 return refuse(&format!("the filters are {}", filters::ALLOWED.join(", ")));
             }
             (_, Token::Mul | Token::Pow) => return refuse("`*` and `**` are not available"),
+            (Token::Dot, _) if calls_a_method(&tag[index.saturating_sub(1)..]) => {
+                return refuse("values have no methods: use a filter, as in `type | upper`");
+            }
             (Token::Dot, _) => {}
             (_, Token::Ident("recursive")) if binds => return refuse("loops cannot be recursive"),
             (_, Token::Assign | Token::Ident("in")) => in_bound_value = binds,
@@ -68,6 +71,11 @@ fn check_tag(tag: &[(Token, Span)]) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// `from` starts with the token before a dot. Only `loop` has methods.
+fn calls_a_method(from: &[(Token, Span)]) -> bool {
+    matches!(from, [(value, _), _, _, (Token::ParenOpen, _), ..] if !matches!(value, Token::Ident("loop")))
 }
 
 fn builds_a_value(previous: &Token, token: &Token) -> bool {

@@ -12,7 +12,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-pub const ENVELOPE_FIELDS: [&str; 6] = ["id", "type", "source", "occurredAt", "data", "subscriptionId"];
+use crate::delivery::envelope;
+
 const MAX_SOURCE_BYTES: usize = 16 << 10;
 
 static BASE: LazyLock<Environment<'static>> = LazyLock::new(|| {
@@ -48,7 +49,7 @@ pub(super) fn check(source: &str, content_type: &str) -> Result<(), String> {
     // The limits come first, because compiling already works out constant expressions.
     limits::check(source)?;
     let template = BASE.template_from_str(source).map_err(|error| describe(&error))?;
-    let is_known = |name: &String| name == "range" || ENVELOPE_FIELDS.contains(&name.as_str());
+    let is_known = |name: &String| name == "range" || envelope::FIELDS.contains(&name.as_str());
     if let Some(name) = template.undeclared_variables(false).into_iter().filter(|name| !is_known(name)).min() {
         let line = limits::line_of(source, &name);
         return Err(format!("line {line}: the envelope has no `{name}`; an event's own fields are under `data`"));
@@ -180,7 +181,7 @@ mod tests {
     fn refuses_a_bad_template_with_its_position() {
         let bad =
             ["{{ data. }}", "{% if id %}", "{{ name }}", "{{ id|safe }}", "{{ id * 9 }}", "{% set a = id ~ id %}"];
-        for source in bad {
+        for source in bad.into_iter().chain(["{{ type.upper() }}"]) {
             let error = check(&format!("1\n{source}"), "text/plain").unwrap_err();
             assert!(error.starts_with("line 2"), "{source}: {error}");
         }

@@ -30,7 +30,10 @@ async fn the_operator_reads_what_each_owner_reads_and_all_of_it_together() {
         assert_eq!(admin.get(path).await.expect(200)["count"], everyones, "{path}");
         assert_eq!(admin.get(&format!("{path}?ownerId=bob")).await.expect(200), bob.get(path).await.expect(200));
     }
-    assert_eq!(admin.get("/stats?ownerId=bob").await.expect(200), bob.get("/stats").await.expect(200));
+    for path in ["/stats", "/event-types"] {
+        assert_eq!(admin.get(&format!("{path}?ownerId=bob")).await.expect(200), bob.get(path).await.expect(200));
+    }
+    assert_eq!(admin.get("/event-types").await.expect(200), bob.get("/event-types").await.expect(200));
     for path in [
         format!("/subscriptions/{}", dead.text("subscriptionId")),
         format!("/deliveries/{}", dead.text("id")),

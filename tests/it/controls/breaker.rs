@@ -90,7 +90,8 @@ async fn nothing_but_failures_turns_a_subscription_off_and_turning_it_on_clears_
     assert_eq!(watcher.first().await.data()["subscriptionId"], subscription.id);
 
     let disabled = alice.get(&subscription.path).await.expect(200);
-    assert!(disabled["active"] == false && disabled["disabledReason"].is_string(), "{disabled}");
+    disabled.assert_has(json!({"active": false, "disabledReason": "failing"}));
+    assert_eq!(disabled["health"]["state"], "failing");
     assert_eq!(alice.deliveries(&format!("eventId={event}")).await[0]["status"], "retrying");
     receiver.reply(200);
     let enabled = alice.patch(&subscription.path, json!({"active": true})).await.expect(200);

@@ -24,6 +24,7 @@ async fn a_value_that_does_not_parse_stops_the_start_and_is_named() {
         ("WEBHOOK_HEADER_PREFIX", "X Acme"),
         ("EVENT_OWNER_FIELDS", "ownerId"),
         ("RETENTION_DAYS", "0"),
+        ("SECRETS_KEY", ","),
         ("HOOKS_FILE", "no-such-file.toml"),
         ("DELIVERY_CA_FILE", "no-such-file.pem"),
         ("LOG_LEVEL", "loud"),

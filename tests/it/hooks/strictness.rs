@@ -32,6 +32,8 @@ async fn a_mistake_is_named_by_its_line_and_never_quoted() {
         (with("CANARY = 1"), 7),
         (with("format = 'CANARY'"), 7),
         (with("rate_limit = 'CANARY'"), 7),
+        (with("rate_limit = inf"), 7),
+        (with("retry = { max_attempts = nan }"), 7),
         (with("retry = { CANARY = 1 }"), 7),
         (with("template = '{{ CANARY }}'"), 7),
         (with("headers = { Host = 'CANARY' }"), 7),
