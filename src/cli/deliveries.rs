@@ -149,22 +149,27 @@ pub fn print_attempts(client: &Client, attempts: &[Json]) -> Result<()> {
 impl Selection {
     /// Replays or discards them in the database, and says how many.
     pub async fn resolve(&self, client: &Client, resolution: Resolution) -> Result<u64> {
-        let path = match resolution {
-            Resolution::Replay => "dead-letters/replay",
-            Resolution::Discard => "dead-letters/discard",
-        };
-        let call = async |dry_run: bool| {
+        let call = async |verb: &str, dry_run: bool| {
             let mut body = client::fields(&self.filters)?;
             body.insert("dryRun".into(), dry_run.into());
-            anyhow::Ok(client.post(path, &body).await?.count("count"))
+            anyhow::Ok(client.post(&format!("dead-letters/{verb}"), &body).await?.count("count"))
         };
-        if resolution == Resolution::Discard && !self.dry_run {
-            match call(true).await? {
-                0 => return Ok(0),
-                count => client.confirm(&format!("Give up on {}?", counted(count, "dead letter")))?,
+        let all = call("discard", true).await?;
+        match resolution {
+            Resolution::Replay => {
+                let replayed = call("replay", self.dry_run).await?;
+                if all > replayed {
+                    let left = counted(all - replayed, "dead letter");
+                    terminal::note(format!("Left: {left}. Those of deleted subscriptions can only be discarded."));
+                }
+                Ok(replayed)
+            }
+            Resolution::Discard if self.dry_run || all == 0 => Ok(all),
+            Resolution::Discard => {
+                client.confirm(&format!("Give up on {}?", counted(all, "dead letter")))?;
+                call("discard", false).await
             }
         }
-        call(self.dry_run).await
     }
 
     pub fn sentence(&self, resolution: Resolution, count: u64) -> String {

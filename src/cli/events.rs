@@ -92,7 +92,7 @@ pub async fn run(args: Args) -> Result<()> {
             client.output.outcome(format!("Event {}: {}, {deliveries}.", sent.text("id"), sent.text("outcome")), &sent)
         }
         Verb::Types => {
-            let types = client.owned()?.read("event-types").await?.list("eventTypes");
+            let types = client.read("event-types").await?.list("eventTypes");
             types.iter().try_for_each(|name| client.output.outcome(name.to_text(), &json!({"type": name})))
         }
     }
@@ -140,6 +140,10 @@ impl Story {
         for History { delivery, attempts } in &self.deliveries {
             let text = |path| delivery.text(path);
             let detail = match (delivery.get("reason"), delivery.get("nextAttemptAt")) {
+                // With no attempt to show it, the error is a template's.
+                (Some(reason), _) if attempts.is_empty() && !text("lastError").is_empty() => {
+                    format!(" ({}: {})", reason.to_text(), text("lastError"))
+                }
                 (Some(reason), _) => format!(" ({})", reason.to_text()),
                 (_, Some(next)) => format!(", next attempt at {}", next.to_text()),
                 _ => String::new(),

@@ -118,6 +118,12 @@ impl Store {
         rows.iter().map(|row| self.read_subscription(&row.try_get("s")?)).collect()
     }
 
+    pub async fn count_to_reseal(&self) -> Result<u64> {
+        let Some(newest) = self.shared.keyring.newest_id() else { return Ok(0) };
+        let sql = "select count(*) from subscriptions where target is not null and key_id is distinct from $1";
+        Ok(self.value::<i64>(sql, &[&newest]).await?.unsigned_abs())
+    }
+
     /// Encrypts under the newest key whatever is not. Returns how many subscriptions that was.
     pub async fn reseal(&self) -> Result<usize> {
         let Some(newest) = self.shared.keyring.newest_id() else { return Ok(0) };

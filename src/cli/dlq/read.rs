@@ -89,7 +89,7 @@ pub async fn summary(dlq: &Dlq, filters: &Filters) -> Result<()> {
     let mut groups = Vec::from_iter(groups.into_values());
     groups.sort_by_key(|group| Reverse(group.count));
     let groups = groups.iter().map(Json::of).collect::<Result<Vec<_>, _>>()?;
-    dlq.client.output.list("dead letters", SUMMARY_COLUMNS, &groups)?;
+    dlq.client.output.list("dead letters in the DLQ", SUMMARY_COLUMNS, &groups)?;
     coverage.report()
 }
 
@@ -99,7 +99,7 @@ pub async fn list(dlq: &Dlq, filters: &Filters, limit: usize) -> Result<()> {
     let mut listing = output.listing(COLUMNS);
     let coverage = each(dlq, filters, limit, progress, |letter| listing.push(&letter.body.parse()?)).await?;
     listing.sort();
-    listing.finish("dead letters")?;
+    listing.finish("dead letters in the DLQ")?;
     coverage.report()
 }
 

@@ -45,14 +45,14 @@ pub async fn check(intake_urls: &[String], dlq_url: Option<&str>) -> Vec<Finding
         Ok(config) => config,
         Err(error) => return vec![Check("AWS").problem(error.to_string(), AWS_SETTINGS)],
     };
-    let mut doctor =
-        Doctor { sqs: aws_sdk_sqs::Client::new(&config), sns: aws_sdk_sns::Client::new(&config), findings };
+    let (sqs, sns) = (aws_sdk_sqs::Client::new(&config), aws_sdk_sns::Client::new(&config));
+    let mut doctor = Doctor { sqs, sns, dlq_name: dlq_url.map_or("DLQ", aws::name_of).to_owned(), findings };
     let mut intake_arns = Vec::new();
     for url in intake_urls {
         intake_arns.extend(doctor.intake(url).await);
     }
     if let Some(url) = dlq_url {
-        doctor.dlq(url, &intake_arns).await;
+        doctor.dlq(url, intake_urls.first().map_or("QUEUE", |url| aws::name_of(url)), &intake_arns).await;
     }
     doctor.findings
 }
@@ -60,6 +60,7 @@ pub async fn check(intake_urls: &[String], dlq_url: Option<&str>) -> Vec<Finding
 struct Doctor {
     sqs: aws_sdk_sqs::Client,
     sns: aws_sdk_sns::Client,
+    dlq_name: String,
     findings: Vec<Finding>,
 }
 
@@ -68,7 +69,7 @@ impl Doctor {
     async fn intake(&mut self, url: &str) -> Option<String> {
         let title = format!("queue {}", aws::name_of(url));
         let check = Check(&title);
-        let queue = self.find(check, url, "WEBHOOK_EVENTS_QUEUE_URL", "--queue").await?;
+        let queue = self.find(check, url, "WEBHOOK_EVENTS_QUEUE_URL", aws::name_of(url)).await?;
         let receive = self.sqs.receive_message().queue_url(url).max_number_of_messages(TOO_MANY_MESSAGES);
         let delete = self.sqs.delete_message().queue_url(url).receipt_handle(NO_SUCH_HANDLE);
         let release = self.sqs.change_message_visibility().queue_url(url).receipt_handle(NO_SUCH_HANDLE);
@@ -82,10 +83,10 @@ impl Doctor {
         Some(queue.arn().to_owned())
     }
 
-    async fn dlq(&mut self, url: &str, intake_arns: &[String]) {
+    async fn dlq(&mut self, url: &str, intake_name: &str, intake_arns: &[String]) {
         let title = format!("DLQ {}", aws::name_of(url));
         let check = Check(&title);
-        let Some(queue) = self.find(check, url, "WEBHOOK_DLQ_URL", "--dlq").await else { return };
+        let Some(queue) = self.find(check, url, "WEBHOOK_DLQ_URL", intake_name).await else { return };
         if intake_arns.iter().any(|arn| arn == queue.arn()) {
             self.findings.push(check.problem(
                 "it is also the intake queue, so the daemon would consume its own dead letters",
@@ -102,7 +103,12 @@ impl Doctor {
         self.findings.extend(permissions(check, &queue, &[denial("sqs:SendMessage", send.send().await)]));
     }
 
-    async fn find(&mut self, check: Check<'_>, url: &str, variable: &str, flag: &str) -> Option<Queue> {
+    /// Names all three, since `provision` would create any other under its default name.
+    fn provision(&self, topic: &str, intake_name: &str) -> String {
+        format!("`fanhook provision --topic {topic} --queue {intake_name} --dlq {}`", self.dlq_name)
+    }
+
+    async fn find(&mut self, check: Check<'_>, url: &str, variable: &str, intake_name: &str) -> Option<Queue> {
         let reply = self.sqs.get_queue_attributes().queue_url(url).attribute_names(Attribute::All).send().await;
         let problem = match reply {
             Ok(reply) => {
@@ -112,10 +118,11 @@ impl Doctor {
                 return Some(queue);
             }
             Err(error) if error.as_service_error().is_some_and(|error| error.is_queue_does_not_exist()) => {
-                let name = aws::name_of(url);
-                let cure =
-                    format!("Create it with `fanhook provision {flag} {name}`, or mend {variable} or AWS_REGION.");
-                check.problem("it does not exist", cure)
+                let provision = self.provision("TOPIC", intake_name);
+                check.problem(
+                    "it does not exist",
+                    format!("Create it with {provision}, or mend {variable} or AWS_REGION."),
+                )
             }
             Err(error) if is_denial(&error) => {
                 check.problem(aws::failure(error).to_string(), "Allow sqs:GetQueueAttributes on it.")
@@ -136,10 +143,11 @@ impl Doctor {
             }
         };
         let ours = Vec::from_iter(all.iter().filter(|subscription| subscription.endpoint() == Some(queue.arn())));
-        let provision = |topic| format!("`fanhook provision --topic {topic} --queue {}`", aws::name_of(&queue.url));
+        let name = aws::name_of(&queue.url);
         if ours.is_empty() {
             let cause = "no SNS topic feeds it";
-            let cure = format!("Subscribe it with {}, unless producers send to it directly.", provision("TOPIC"));
+            let cure =
+                format!("Subscribe it with {}, unless producers send to it directly.", self.provision("TOPIC", name));
             let has_other_senders = ["events", "s3"]
                 .iter()
                 .any(|service| queue.attribute(Attribute::Policy).contains(&format!("\"{service}.amazonaws.com\"")));
@@ -162,7 +170,7 @@ impl Doctor {
                 let cause = format!(
                     "{topic} is subscribed, but the queue's policy does not name it, and AWS drops what it sends"
                 );
-                check.warning(cause, format!("Add the statement with {}.", provision(topic_arn)))
+                check.warning(cause, format!("Add the statement with {}.", self.provision(topic_arn, name)))
             } else {
                 check.ok(format!("fed by the topic {topic}"))
             });

@@ -13,9 +13,11 @@ use super::terminal::{self, Column, Output, counted};
 use super::{input, publish};
 use crate::aws;
 use crate::daemon::database::Database;
+use crate::daemon::hooks_file;
 use crate::daemon::settings::{Flags, Settings};
 use crate::event::{self, Event, Reason, Rejection};
 use crate::intake::Outcome;
+use crate::subscription::Subscription;
 
 const COLUMNS: &[Column] =
     &[("SUBSCRIPTION", "subscriptionId"), ("HOST", "host"), ("STOPPED BY", "stoppedBy"), ("RESULT", "detail")];
@@ -67,10 +69,11 @@ struct Reading<'a> {
 
 pub async fn run(args: Args) -> Result<()> {
     let settings = args.flags.settings()?;
+    let hooks = settings.hooks_file.as_ref().map(|path| hooks_file::read(path, &settings.api.rules)).transpose()?;
     let text = input::read(&args.file)?;
     let messages = input::messages(&text)?;
     let database = Database::existing(&settings.database, settings.keyring.clone()).await?;
-    let explained = explain_all(&args, &settings, &messages, database.as_ref()).await;
+    let explained = explain_all(&args, &settings, hooks, &messages, database.as_ref()).await;
     if let Some(database) = database {
         database.close().await;
     }
@@ -80,13 +83,14 @@ pub async fn run(args: Args) -> Result<()> {
 async fn explain_all(
     args: &Args,
     settings: &Settings,
+    hooks: Option<Vec<Subscription>>,
     messages: &[input::Message<'_>],
     database: Option<&Database>,
 ) -> Result<()> {
     let mut judge = None;
     if let Some(Database { store, .. }) = database {
         store.open().await?;
-        judge = Some(Judge::new(store, &settings.api.rules.catalogue));
+        judge = Some(Judge::new(store, &settings.api.rules.catalogue, hooks).await?);
     }
     let queue = settings.queue_urls.first().map_or("(the topic's or queue's name)", |url| aws::name_of(url));
     let mut separator = "";

@@ -33,15 +33,30 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(store: &'a Store, catalogue: &'a Catalogue) -> Self {
-        Self { store, catalogue, owners: HashMap::new() }
+    /// The hooks of a file stand in for the stored ones, as they would after a reload.
+    pub async fn new(
+        store: &'a Store,
+        catalogue: &'a Catalogue,
+        file_hooks: Option<Vec<Subscription>>,
+    ) -> Result<Self> {
+        let mut owners = store.subscriptions_of(&[OPERATOR.to_owned()]).await?;
+        if let Some((file_hooks, OwnerSubscriptions { subscriptions: stored, .. })) =
+            file_hooks.zip(owners.get_mut(OPERATOR))
+        {
+            let as_stored = |hook: Subscription| match stored.iter().find(|it| it.hook_id() == hook.hook_id()) {
+                Some(earlier) => hook.replacing(earlier),
+                None => hook,
+            };
+            *stored = file_hooks.into_iter().map(as_stored).collect();
+        }
+        Ok(Self { store, catalogue, owners })
     }
 
     /// For its owner's subscriptions, and the hooks that see that owner.
     pub async fn verdicts(&mut self, event: &Event) -> Result<Vec<Verdict>> {
         let owners = Vec::from_iter(event.owner.iter().cloned().chain([OPERATOR.to_owned()]));
-        if !owners.iter().all(|owner| self.owners.contains_key(owner)) {
-            self.owners.extend(self.store.subscriptions_of(&owners).await?);
+        if !self.owners.contains_key(&owners[0]) {
+            self.owners.extend(self.store.subscriptions_of(&owners[..1]).await?);
         }
         let mut routing = Routing::new(event, self.catalogue);
         let mut verdicts = Vec::new();
@@ -67,7 +82,7 @@ impl<'a> Judge<'a> {
             };
             verdicts.push(Verdict {
                 subscription_id: subscription.id,
-                hook_id: subscription.hook.as_ref().map(|hook| hook.id.clone()),
+                hook_id: subscription.hook_id().map(str::to_owned),
                 host: subscription.target.as_ref().map(|target| target.host().to_owned()),
                 makes_delivery: selected.is_ok(),
                 stopped_by,

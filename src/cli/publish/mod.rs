@@ -57,7 +57,7 @@ struct Event {
     #[arg(long = "type", value_name = "TYPE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     event_type: Option<String>,
     /// Whose subscriptions get it
-    #[arg(long, requires = "event_type")]
+    #[arg(long, requires = "event_type", value_parser = owner)]
     #[serde(rename = "ownerId", skip_serializing_if = "Option::is_none")]
     owner: Option<String>,
     /// Its id; a repeat of an id is not delivered again [default: a new one]
@@ -74,6 +74,11 @@ struct Event {
     #[arg(long, value_name = "JSON", default_value = "{}", requires = "event_type")]
     #[serde(rename = "payload")]
     data: Json,
+}
+
+/// A blank owner counts as none, and the event would go to whoever its data names.
+fn owner(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("cannot be blank") } else { Ok(text.to_owned()) }
 }
 
 pub fn attribute(text: &str) -> Result<(String, String), &'static str> {

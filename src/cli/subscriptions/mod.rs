@@ -83,7 +83,8 @@ enum Verb {
     Test { id: Uuid },
     /// Deliver the kept events that match it and that it never got
     #[command(
-        mut_arg("since", |since| since.required(true)),
+        mut_arg("since", |it| it.required(true).help("Events received at or after this time, or an age such as 2h")),
+        mut_arg("until", |it| it.help("Only events received before this time")),
         after_help = "Example:\n  fanhook subscriptions backfill $ID --since 2d --dry-run"
     )]
     Backfill {

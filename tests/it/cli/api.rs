@@ -151,3 +151,15 @@ async fn a_rejected_message_is_listed_and_recovered_after_a_settings_change() {
 
     assert_eq!(receiver.first().await.json()["type"], "t");
 }
+
+#[tokio::test]
+async fn an_events_story_tells_why_its_template_failed() {
+    let (daemon, alice, receiver) = Setup::new().await.stage().await;
+    alice.subscribe_with(&receiver, json!({"template": r#"{"text": "Hi {{ data.name }}"}"#})).await;
+    let event = alice.publish("t", json!({"name": "Ann"})).await;
+    alice.wait_for_one("dead_letter").await;
+
+    let run = Shell::beside(&daemon).feed(&format!("events show {event}"), "").await.exited(0);
+
+    assert_says(&run.out, &["unrenderable", "its output is not JSON"]);
+}

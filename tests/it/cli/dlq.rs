@@ -253,3 +253,13 @@ async fn a_queue_that_reading_would_drain_is_refused() {
 
     assert_says(&Shell::default().error(&format!("dlq list --queue {}", queue.name)).await, &["redrive policy"]);
 }
+
+#[tokio::test]
+async fn a_replay_says_what_it_must_leave() {
+    let outage = Outage::new(Queue::standard().await, 2).await;
+    outage.alice.delete(&outage.subscription.path).await.expect(200);
+
+    let run = outage.shell.feed("dlq replay", "").await.exited(0);
+
+    assert_says(&run.err, &["2 dead letters", "deleted subscriptions"]);
+}

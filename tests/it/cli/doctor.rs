@@ -43,8 +43,8 @@ async fn each_fault_is_named_with_its_cure() {
     proxy.cut();
 
     for (variable, value, said) in [
-        ("WEBHOOK_EVENTS_QUEUE_URL", format!("{intake}_typo"), ["does not exist", "fanhook provision --queue"]),
-        ("WEBHOOK_DLQ_URL", format!("{intake}_typo"), ["does not exist", "fanhook provision --dlq"]),
+        ("WEBHOOK_EVENTS_QUEUE_URL", format!("{intake}_typo"), ["does not exist", "_typo --dlq"]),
+        ("WEBHOOK_DLQ_URL", format!("{intake}_typo"), ["does not exist", "fanhook provision --topic TOPIC --queue"]),
         ("WEBHOOK_EVENTS_QUEUE_URL", Queue::standard().await.url, ["no SNS topic feeds it", "fanhook provision"]),
         ("WEBHOOK_DLQ_URL", intake.to_owned(), ["WEBHOOK_EVENTS_QUEUE_URL", "a queue of its own"]),
         ("WEBHOOK_DLQ_URL", intake.replace("127.0.0.1", "localhost"), ["also the intake", "a queue of its own"]),

@@ -70,3 +70,26 @@ async fn with_no_database_it_reads_wrapped_messages_and_creates_none() {
 
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn it_judges_by_the_hooks_file_as_it_is_now() {
+    let hooks = |kind: &str| {
+        let secret = "s".repeat(32);
+        format!(
+            "version = 1\n[[webhook]]\nid = 'a'\nurl = 'http://127.0.0.1:1/'\nsecret = '{secret}'\nevent_types = ['{kind}']"
+        )
+    };
+    let file = HooksFile::holding(&hooks("other"));
+    let daemon = Setup::new().await.set("HOOKS_FILE", file.path()).start().await;
+    let shell = Shell::beside(&daemon).set("HOOKS_FILE", file.path()).set("ALLOWED_TARGETS", "127.0.0.1");
+    let message = json!({"type": "t", "ownerId": "alice"});
+    let before = explain(&shell, &message).await["subscriptions"][0].clone();
+    assert_eq!(before["stoppedBy"], "types");
+
+    file.write(&hooks("t"));
+
+    let after = &explain(&shell, &message).await["subscriptions"][0];
+    after.assert_has(json!({"subscriptionId": before["subscriptionId"], "makesDelivery": true}));
+    file.write("not TOML");
+    assert_says(&shell.feed("explain -", message.to_string()).await.exited(1).err, &["HOOKS_FILE", "line 1"]);
+}

@@ -56,6 +56,7 @@ async fn a_bad_line_is_named_and_nothing_is_sent() {
         assert_says(&run.err, &["line 26", "nothing was published"]);
     }
     shell.feed("publish --dry-run", numbered(3)).await.exited(0);
+    shell.feed("publish --type t --owner=", "").await.exited(2);
 
     holds("the queue is empty", async || queue.depth().await == 0).await;
 }

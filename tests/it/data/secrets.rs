@@ -66,6 +66,10 @@ async fn migrate_encrypts_what_was_plain_and_moves_it_to_the_newest_key() {
     assert_stored(&setup, SECRET).await;
     assert_delivers(&with_keys(&setup, &[1]), &receiver).await;
 
+    let dry_run = with_keys(&setup, &[1]).command().args(["migrate", "--dry-run"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&dry_run.stderr).contains("re-encrypt 1 subscription"), "{dry_run:?}");
+    assert_stored(&setup, SECRET).await;
+
     migrate(&with_keys(&setup, &[1]));
 
     for credential in CREDENTIALS {
