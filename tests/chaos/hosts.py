@@ -6,7 +6,7 @@ import signal
 import subprocess
 import uuid
 from asyncio.subprocess import Process
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
@@ -103,7 +103,9 @@ class Containers:
     def __init__(
         self, image: str, postgres_image: str, logs: Path, cleanup: AsyncExitStack
     ) -> None:
-        self._image, self._logs, self._cleanup = image, logs, cleanup
+        self._image, self._logs = image, logs
+        # Its own stack, so that containers made later outlive the cluster that stops them.
+        self._cleanup = cleanup.enter_context(ExitStack())
         self._name = f"fanhook-chaos-{uuid.uuid4().hex[:8]}"
         self._front, self._front_prefix = self._network("front")
         self._back, self._back_prefix = self._network("back")
