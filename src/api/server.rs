@@ -9,7 +9,8 @@ use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io;
@@ -70,11 +71,18 @@ async fn converse(mut stream: TcpStream, router: Router, stop: CancellationToken
 }
 
 async fn answer(router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
+    let has_body = !request.body().is_end_stream();
     // Every webhook carries this header, so no subscription can be aimed at this API.
-    if request.headers().contains_key("webhook-id") {
-        return Ok(ApiError::forbidden("this API does not receive webhooks").into_response());
+    let mut response = if request.headers().contains_key("webhook-id") {
+        ApiError::forbidden("this API does not receive webhooks").into_response()
+    } else {
+        router.oneshot(request).await?
+    };
+    // hyper closes a connection whose body was left unread, without saying so, and the client would reuse it.
+    if has_body && !response.status().is_success() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    router.oneshot(request).await
+    Ok(response)
 }
 
 fn tune(stream: &TcpStream) {

@@ -65,3 +65,20 @@ async fn a_body_past_the_limit_is_refused_before_it_ends() {
         assert_eq!(str::from_utf8(&status), Ok("HTTP/1.1 413"));
     }
 }
+
+#[tokio::test]
+async fn a_refusal_that_leaves_a_body_unread_says_that_the_connection_closes() {
+    let daemon = Setup::new().await.start().await;
+    let (alice, large) = (daemon.owner("alice"), json!({"description": "x".repeat(100_000)}));
+
+    for (caller, path, status) in [
+        (&alice, "/subscriptions", 413),
+        (&alice, "/no-such-route", 404),
+        (&daemon.anonymous(), "/api/v1/webhooks/subscriptions", 401),
+    ] {
+        let reply = caller.post(path, large.clone()).await;
+
+        assert_eq!(reply.status, status);
+        assert_eq!(reply.headers.get("connection").map(|it| it.as_bytes()), Some(&b"close"[..]), "{status}");
+    }
+}
