@@ -42,9 +42,12 @@ async fn each_fault_is_named_with_its_cure() {
     let (proxy, unreachable) = shell.0.database().behind_proxy().await;
     proxy.cut();
 
+    let name = intake.rsplit('/').next().unwrap();
+    let cure = |queue, dlq| format!("`fanhook provision --topic TOPIC --queue {name}{queue} --dlq {name}{dlq}`");
+
     for (variable, value, said) in [
-        ("WEBHOOK_EVENTS_QUEUE_URL", format!("{intake}_typo"), ["does not exist", "_typo --dlq"]),
-        ("WEBHOOK_DLQ_URL", format!("{intake}_typo"), ["does not exist", "fanhook provision --topic TOPIC --queue"]),
+        ("WEBHOOK_EVENTS_QUEUE_URL", format!("{intake}_typo"), ["does not exist", &cure("_typo", "_dlq")]),
+        ("WEBHOOK_DLQ_URL", format!("{intake}_typo"), ["does not exist", &cure("", "_typo")]),
         ("WEBHOOK_EVENTS_QUEUE_URL", Queue::standard().await.url, ["no SNS topic feeds it", "fanhook provision"]),
         ("WEBHOOK_DLQ_URL", intake.to_owned(), ["WEBHOOK_EVENTS_QUEUE_URL", "a queue of its own"]),
         ("WEBHOOK_DLQ_URL", intake.replace("127.0.0.1", "localhost"), ["also the intake", "a queue of its own"]),
