@@ -4,15 +4,13 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import urllib3
 
-from processes import exit_on_signals, free_port, service, wait_for
+from processes import exit_on_signals, fanhook_service, wait_for
 
 SCHEMATHESIS = Path(__file__).resolve().parent.parent / ".tools/fuzzer/bin/schemathesis"
 CHECKS = [
@@ -24,20 +22,6 @@ CHECKS = [
 ]
 TOKEN = secrets.token_hex()
 HEADERS = {"Authorization": f"Bearer {TOKEN}", "X-User-ID": "alice"}
-
-
-@contextmanager
-def daemon(binary: str, folder: str, **settings: str) -> Iterator[str]:
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    settings |= {"DATABASE_URL": os.environ["TEST_DATABASE_URL"], "ADMIN_TOKEN": TOKEN}
-    with service(
-        [binary, "serve", f"--port={port}"],
-        Path(folder, "fanhook.log"),
-        lambda: urllib3.request("GET", f"{url}/ready", retries=False).status == 200,
-        env=settings,
-    ):
-        yield url
 
 
 def make_dead_letters(url: str) -> None:
@@ -57,15 +41,19 @@ def make_dead_letters(url: str) -> None:
 
 def main(binary: str, options: list[str]) -> int:
     exit_on_signals()
-    with TemporaryDirectory(prefix="fanhook-fuzz-") as folder:
-        with daemon(binary, folder, ALLOWED_TARGETS="127.0.0.1") as url:
-            make_dead_letters(url)
+    serve = [binary, "serve"]
+    settings = {"DATABASE_URL": os.environ["TEST_DATABASE_URL"], "ADMIN_TOKEN": TOKEN}
+    with fanhook_service(serve, "/ready", settings | {"ALLOWED_TARGETS": "127.0.0.1"}) as url:
+        make_dead_letters(url)
+    with (
         # With no dispatcher, no generated URL is ever resolved or dialled.
-        with daemon(binary, folder, DISPATCHER_ENABLED="false") as url:
-            arguments = [f"--url={url}", f"--checks={','.join(CHECKS)}", "--max-examples=50"]
-            arguments += [f"--header={name}:{value}" for name, value in HEADERS.items()]
-            command = [str(SCHEMATHESIS), "run", f"{url}/openapi.json", *arguments, *options]
-            return subprocess.call(command, cwd=folder)
+        fanhook_service(serve, "/ready", settings | {"DISPATCHER_ENABLED": "false"}) as url,
+        TemporaryDirectory(prefix="fanhook-fuzz-") as folder,
+    ):
+        arguments = [f"--url={url}", f"--checks={','.join(CHECKS)}", "--max-examples=50"]
+        arguments += [f"--header={name}:{value}" for name, value in HEADERS.items()]
+        command = [str(SCHEMATHESIS), "run", f"{url}/openapi.json", *arguments, *options]
+        return subprocess.call(command, cwd=folder)
 
 
 if __name__ == "__main__":

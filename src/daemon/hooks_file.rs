@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{Mutex, Notify};
 use uuid::Uuid;
 
+use super::settings::Settings;
 use crate::metrics::Metrics;
 use crate::store::{self, Store};
 use crate::subscription::{Rules, Subscription, hooks};
@@ -36,6 +37,11 @@ pub fn read(path: &Path, rules: &Rules) -> anyhow::Result<Vec<Subscription>> {
         hooks::parse(&text, rules).map_err(|error| anyhow!(error))
     };
     read().with_context(|| format!("HOOKS_FILE {}", path.display()))
+}
+
+/// Gives nothing when `HOOKS_FILE` is unset.
+pub fn read_if_set(settings: &Settings) -> anyhow::Result<Option<Vec<Subscription>>> {
+    settings.hooks_file.as_ref().map(|path| read(path, &settings.api.rules)).transpose()
 }
 
 pub struct Hooks {

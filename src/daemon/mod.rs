@@ -43,7 +43,7 @@ pub async fn serve(settings: Settings, on_listening: impl FnOnce(SocketAddr)) ->
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
     // All that can be refused without the database is refused before a private one is started.
-    let hooks = settings.hooks_file.as_ref().map(|path| hooks_file::read(path, &settings.api.rules)).transpose()?;
+    let hooks = hooks_file::read_if_set(&settings)?;
     let sender = Sender::new(&settings.sender)?;
     let listener = TcpListener::bind((settings.host.as_str(), settings.port)).await;
     let listener =

@@ -88,15 +88,15 @@ impl Plan {
                 |it: &Arc<Subscription>| routing.select(it).ok().map(|keys| Route { subscription: it.clone(), keys });
             let routes: Vec<_> = candidates.filter_map(route).collect();
 
-            // Only a hook can ask for the producer's whole message, which would double the event's size.
-            let reaches_a_hook = routes.iter().any(|route| route.subscription.hook.is_some());
-            let event = if reaches_a_hook { event } else { Arc::new(Event { message: None, ..Event::clone(&event) }) };
-
             let id = id::of_event(Uuid::now_v7());
             prospects.push(Prospect { id, deliveries: routes.len() });
             let subscriber = owners.clone().filter(|owners| !owners.subscriptions.is_empty());
             plan.routed_by.extend(event.owner.clone().zip(owners));
             if subscriber.is_some() || !routes.is_empty() {
+                // Only a hook can ask for the producer's whole message, which would double the event's size.
+                let reaches_a_hook = routes.iter().any(|route| route.subscription.hook.is_some());
+                let event =
+                    if reaches_a_hook { event } else { Arc::new(Event { message: None, ..Event::clone(&event) }) };
                 (rows, bytes) = (rows + routes.len().max(1), bytes + event.size());
                 plan.new_types.extend(
                     subscriber

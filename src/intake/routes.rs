@@ -17,6 +17,7 @@ const MOST_TYPES_REMEMBERED: usize = 200;
 #[derive(Default)]
 pub struct Routes {
     pub version: i64,
+    /// Not a `Vec`, which would keep the far larger allocation that it is collected from.
     pub subscriptions: Box<[Arc<Subscription>]>,
     /// How many of them look inside an event.
     pub inspectors: usize,

@@ -173,8 +173,8 @@ impl Store {
     async fn few_waiting(&self, owner: Option<&str>) -> Result<Option<Vec<Uuid>>> {
         let mut query = Query::new();
         query.filter("subscription = any (array(select number from subscriptions where owner_id = ?))", owner);
-        let rows = query.run(self, "select delivery from queue", &format!("limit {FEW_WAITING}")).await?;
-        (rows.len() < FEW_WAITING).then(|| rows.iter().map(|row| Ok(row.try_get(0)?)).collect()).transpose()
+        let ids = query.values(self, "select delivery from queue", &format!("limit {FEW_WAITING}")).await?;
+        Ok((ids.len() < FEW_WAITING).then_some(ids))
     }
 
     /// Conditions on `deliveries d`. Ids are looked up first, so that the planner sees what it is asked for.

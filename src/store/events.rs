@@ -101,16 +101,14 @@ impl Store {
     pub async fn event_types(&self, owner: Option<&str>) -> Result<Vec<String>> {
         let (head, tail) =
             ("select distinct event_type from owner_event_types", format!("order by 1 limit {MAX_LISTED_TYPES}"));
-        let rows = Query::new().filter("owner_id = ?", owner).run(self, head, &tail).await?;
-        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+        Query::new().filter("owner_id = ?", owner).values(self, head, &tail).await
     }
 
     /// The stored ids of the events that producers gave this id.
     pub(super) async fn events_named(&self, owner: Option<&str>, event_id: &str) -> Result<Vec<Uuid>> {
         let mut query = Query::new();
         query.filter_pair("id_digest = ?1 and event_id = ?2", Some((self.id_digest(event_id), event_id)));
-        let rows = query.filter("owner_id = ?", owner).run(self, "select id from events", "").await?;
-        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+        query.filter("owner_id = ?", owner).values(self, "select id from events", "").await
     }
 }
 

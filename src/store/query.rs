@@ -1,7 +1,7 @@
 //! Statements whose conditions depend on a caller's filters. Values only ever travel as parameters.
 
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{FromSqlOwned, ToSql};
 use uuid::Uuid;
 
 use super::{Result, Store};
@@ -101,9 +101,14 @@ impl<'a> Query<'a> {
         store.call(&format!("{head} where {} {tail}", self.conditions), &params, false).await
     }
 
+    /// Runs a query of one column.
+    pub async fn values<T: FromSqlOwned>(&self, store: &Store, head: &str, tail: &str) -> Result<Vec<T>> {
+        self.run(store, head, tail).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
     pub async fn count(&self, store: &Store, from: &str) -> Result<u64> {
-        let rows = self.run(store, &format!("select count(*) from {from}"), "").await?;
-        Ok(rows.first().map(|row| row.try_get::<_, i64>(0)).transpose()?.unwrap_or(0).unsigned_abs())
+        let mut counts = self.values::<i64>(store, &format!("select count(*) from {from}"), "").await?;
+        Ok(counts.pop().unwrap_or(0).unsigned_abs())
     }
 
     fn bind(&mut self, value: impl ToSql + Sync + Send + 'a) -> String {

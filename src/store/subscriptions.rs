@@ -12,6 +12,7 @@ use crate::subscription::health::Health;
 use crate::subscription::{Controls, Subscription, Target};
 
 const CHUNK: i32 = 1000;
+const NOT_UNDER_THE_KEY: &str = "subscriptions s where target is not null and key_id is distinct from $1";
 
 composite! {
     struct SubscriptionRow<'a> {
@@ -120,18 +121,18 @@ impl Store {
 
     pub async fn count_to_reseal(&self) -> Result<u64> {
         let Some(newest) = self.shared.keyring.newest_id() else { return Ok(0) };
-        let sql = "select count(*) from subscriptions where target is not null and key_id is distinct from $1";
-        Ok(self.value::<i64>(sql, &[&newest]).await?.unsigned_abs())
+        let sql = format!("select count(*) from {NOT_UNDER_THE_KEY}");
+        Ok(self.value::<i64>(&sql, &[&newest]).await?.unsigned_abs())
     }
 
     /// Encrypts under the newest key whatever is not. Returns how many subscriptions that was.
     pub async fn reseal(&self) -> Result<usize> {
         let Some(newest) = self.shared.keyring.newest_id() else { return Ok(0) };
-        let find = "select s from subscriptions s where target is not null and key_id is distinct from $1 limit 100";
+        let find = format!("select s from {NOT_UNDER_THE_KEY} limit 100");
         let save = "update subscriptions set target = $3, key_id = $4 where id = $1 and revision = $2";
         let mut count = 0;
         loop {
-            let rows = self.rows(find, &[&newest]).await?;
+            let rows = self.rows(&find, &[&newest]).await?;
             if rows.is_empty() {
                 return Ok(count);
             }

@@ -69,7 +69,7 @@ struct Reading<'a> {
 
 pub async fn run(args: Args) -> Result<()> {
     let settings = args.flags.settings()?;
-    let hooks = settings.hooks_file.as_ref().map(|path| hooks_file::read(path, &settings.api.rules)).transpose()?;
+    let hooks = hooks_file::read_if_set(&settings)?;
     let text = input::read(&args.file)?;
     let messages = input::messages(&text)?;
     let database = Database::existing(&settings.database, settings.keyring.clone()).await?;

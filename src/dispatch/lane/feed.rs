@@ -33,7 +33,7 @@ impl Lane {
     pub fn receive(&mut self, mut wake: Wake, bytes: &Budget, now: Timestamp) {
         self.hear(&wake, now);
         let Some(Handover { previous_stamp, work }) = wake.handover.take() else { return };
-        let width = if self.is_open() { self.width() } else { 0 };
+        let width = self.open_width();
         let [fresh, bulk] = &mut self.lines;
         if bulk.position.seen == previous_stamp {
             bulk.position.seen = wake.stamp;
@@ -47,12 +47,10 @@ impl Lane {
             return fresh.leave_in_table(wake.stamp);
         }
         for (ticket, event) in work {
-            let need = match fresh.ready.len() {
-                place if place >= WINDOWS_HANDED_OVER * width => return fresh.leave_in_table(wake.stamp),
-                0 if self.in_flight == 0 => Need::First,
-                place if place < width => Need::More,
-                _ => Need::Spare,
-            };
+            if fresh.ready.len() >= WINDOWS_HANDED_OVER * width {
+                return fresh.leave_in_table(wake.stamp);
+            }
+            let need = need_at(fresh.ready.len(), width, self.in_flight);
             let bytes = bytes.take(&self.owner, bytes_to_send(&self.subscription, ticket.size), need);
             let event = if bytes.is_some() { Loading::Loaded(event) } else { Loading::NotYet };
             fresh.ready.push_back(Waiting { ticket, bytes, event });
@@ -91,11 +89,11 @@ impl Lane {
     /// Reserves memory for the next deliveries, and adds to `wanted` the events that they still need. Returns false
     /// if memory ran short.
     pub fn reserve(&mut self, bytes: &Budget, wanted: &mut Vec<Uuid>) -> bool {
-        let (width, mut enough_memory) = (if self.is_open() { self.width() } else { 0 }, true);
+        let (width, mut enough_memory) = (self.open_width(), true);
         for line in &mut self.lines {
             let next = line.ready.iter_mut().filter(|waiting| !self.busy_keys.hold(&waiting.ticket)).take(width);
             for (place, waiting) in next.enumerate().filter(|(_, it)| matches!(it.event, Loading::NotYet)) {
-                let need = if place == 0 && self.in_flight == 0 { Need::First } else { Need::More };
+                let need = need_at(place, width, self.in_flight);
                 let size = bytes_to_send(&self.subscription, waiting.ticket.size);
                 waiting.bytes = waiting.bytes.take().or_else(|| bytes.take(&self.owner, size, need));
                 if waiting.bytes.is_none() {
@@ -133,9 +131,22 @@ impl Lane {
         ready.filter(|it| matches!(it.event, Loading::NotYet)).for_each(|waiting| waiting.bytes = None);
     }
 
+    fn open_width(&self) -> usize {
+        if self.is_open() { self.width() } else { 0 }
+    }
+
     /// Rows due by then are wanted. A deleted subscription's are all cancelled, due or not.
     fn horizon(&self, now: Timestamp) -> Timestamp {
         if self.subscription.deleted { Timestamp::MAX } else { now }
+    }
+}
+
+/// How badly a lane needs the event of the delivery at this place in line.
+fn need_at(place: usize, width: usize, in_flight: usize) -> Need {
+    match place {
+        0 if in_flight == 0 => Need::First,
+        _ if place < width => Need::More,
+        _ => Need::Spare,
     }
 }
 
